@@ -1,0 +1,32 @@
+"""Neural constituency parsing without CKY."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from chartless.errors import InputError
+    from chartless.inference.parser import Parser
+    from chartless.trees.reading import read_trees
+    from chartless.trees.tree import Span, Tree
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Parser", "Span", "Tree", "read_trees"]
+
+# Imported on first use, so that commands which need no torch start at once.
+_HOMES = {
+    "InputError": "errors",
+    "Parser": "inference.parser",
+    "Span": "trees.tree",
+    "Tree": "trees.tree",
+    "read_trees": "trees.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'chartless' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"chartless.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,117 @@
+"""Reading text as people save it, and writing folders whole."""
+
+import codecs
+import gzip
+import io
+import os
+import re
+import shutil
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from chartless.errors import InputError
+from chartless.limits import MAX_LINE
+
+Source = str | os.PathLike[str]
+STDIN = "-"
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+_UNDECODED = re.compile("[\x00\udc80-\udcff]")
+
+
+class Line(NamedTuple):
+    """A line, numbered from 1 and without its ending. If it could not be read, `problem` says why."""
+
+    number: int
+    text: str
+    problem: str | None = None
+
+
+def source_name(source: Source) -> str:
+    return "standard input" if source == STDIN else os.fspath(source)
+
+
+def scan_lines(source: Source, encoding: str | None = None) -> Iterator[Line]:
+    """Stream the lines of a file, or of standard input for `-`, going on past those that cannot be read.
+
+    Gzip is recognised by content. A byte order mark decides the encoding; without one it is `encoding`, or UTF-8.
+    """
+    name = source_name(source)
+    try:
+        with ExitStack() as stack:
+            stream = _open_text(source, encoding, stack)
+            for number, text in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), 1):
+                if len(text) > MAX_LINE and not text.endswith("\n"):
+                    yield Line(number, "", f"the line is longer than {MAX_LINE:,} characters")
+                    while text and not text.endswith("\n"):
+                        text = stream.readline(MAX_LINE)
+                elif _UNDECODED.search(text):
+                    yield Line(number, "", f"the text is not {stream.encoding}; name its encoding with --encoding")
+                else:
+                    # Joining files leaves byte order marks at the start of later lines too.
+                    yield Line(number, text.removesuffix("\n").removeprefix("\ufeff"))
+    except UnicodeError as error:
+        raise InputError(f"{name}: {error}; name the file's encoding with --encoding") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{name}: the gzip data is damaged: {error}") from None
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror or error}") from None
+
+
+def read_lines(source: Source, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """Stream numbered lines as `scan_lines` does, but refuse the file at the first that cannot be read."""
+    for number, text, problem in scan_lines(source, encoding):
+        if problem:
+            raise InputError(f"{source_name(source)}, line {number}: {problem}")
+        yield number, text
+
+
+def _open_text(source: Source, encoding: str | None, stack: ExitStack) -> io.TextIOWrapper:
+    binary = cast(io.BufferedReader, sys.stdin.buffer) if source == STDIN else stack.enter_context(Path(source).open("rb"))
+    if binary.peek(2).startswith(b"\x1f\x8b"):
+        binary = cast(io.BufferedReader, gzip.GzipFile(fileobj=binary))
+    head = binary.peek(4)
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark)), encoding or "utf-8")
+    try:
+        stream = io.TextIOWrapper(binary, encoding, errors="surrogateescape")
+    except LookupError:
+        raise InputError(f"there is no text encoding called {encoding!r}") from None
+    stack.callback(stream.detach)  # or it would close standard input
+    return stream
+
+
+@contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `folder` once the block has ended without an error."""
+    new, old = folder.with_name(f".{folder.name}.new"), _set_aside(folder)
+    shutil.rmtree(new, ignore_errors=True)
+    new.mkdir(parents=True)
+    try:
+        yield new
+        if folder.exists():
+            shutil.rmtree(old, ignore_errors=True)
+            folder.rename(old)
+        new.rename(folder)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(new, ignore_errors=True)
+
+
+def surviving_folder(folder: Path) -> Path:
+    """Return `folder`, or its previous whole version if a kill fell between the two renames that replace it."""
+    return _set_aside(folder) if not folder.exists() and _set_aside(folder).exists() else folder
+
+
+def _set_aside(folder: Path) -> Path:
+    return folder.parent / f".{folder.name}.old"

@@ -1,0 +1,86 @@
+"""From a tree as published to the tree that is parsed and scored."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from chartless.trees.brackets import RawTree
+from chartless.trees.tree import Span, Tree, kept_before
+from chartless.trees.words import written_form
+
+Dialect = Literal["auto", "penn", "corpussearch"]
+
+_ROOTS = frozenset({"", "TOP", "ROOT", "VROOT", "S1"})
+_METADATA = frozenset({"ID", "CODE", "META", "METADATA"})
+_STARRED = re.compile(r"\*(.*\*)?(-.+)?")
+_ANNOTATION = re.compile(r"(?<=.)[-=;].*")
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What a file's leaves hold besides words.
+
+    Attributes:
+        corpussearch: `ID` and `CODE` nodes, and empty elements that are a bare `0` or starred word.
+        lemmas: Words are written `word-lemma`.
+    """
+
+    corpussearch: bool = False
+    lemmas: bool = False
+
+
+def detect_conventions(sample: Sequence[RawTree], dialect: Dialect) -> Conventions:
+    """Tell a file's conventions from its first trees. CorpusSearch ends each unlabelled root with an `ID` node."""
+    identified = any(tree.tags[-1] == "ID" and tree.phrases and not tree.phrases[0].label for tree in sample)
+    if dialect == "penn" or (dialect == "auto" and not identified):
+        return Conventions()
+    words = [word for tree in sample for word in clean(tree, Conventions(corpussearch=True)).words]
+    return Conventions(corpussearch=True, lemmas=sum("-" in word for word in words) > 0.8 * len(words))
+
+
+def clean(tree: RawTree, conventions: Conventions) -> Tree:
+    """Remove the root, empty elements, metadata, function tags, indices and features. No words may remain."""
+    keep = [tag != "-NONE-" and not word.isspace() for tag, word in zip(tree.tags, tree.words, strict=True)]
+    if conventions.corpussearch:
+        keep = [kept and not _is_silent(tag, word) for kept, tag, word in zip(keep, tree.tags, tree.words, strict=True)]
+        for phrase in tree.phrases:
+            if phrase.label in _METADATA:
+                keep[phrase.start : phrase.end] = [False] * (phrase.end - phrase.start)
+    position = kept_before(keep)
+    phrases: list[Span] = []
+    for phrase in tree.phrases:
+        start, end, label = position[phrase.start], position[phrase.end], _bare_label(phrase.label)
+        is_root = not phrases and label in _ROOTS and end - start == position[-1]
+        if start < end and label and not is_root:
+            phrases.append(Span(start, end, label))
+    words = [word for word, kept in zip(tree.words, keep, strict=True) if kept]
+    tags = [_bare_tag(tag) for tag, kept in zip(tree.tags, keep, strict=True) if kept]
+    return Tree(tuple(map(_without_lemma, words) if conventions.lemmas else words), tuple(tags), tuple(phrases))
+
+
+@lru_cache(maxsize=4096)
+def _bare_tag(tag: str) -> str:
+    """Drop SPMRL's `##features##`. A tag keeps its hyphens, as in EVALB."""
+    return written_form(tag[:1] + tag[1:].partition("##")[0])
+
+
+@lru_cache(maxsize=4096)
+def _bare_label(label: str) -> str:
+    label = _bare_tag(label)
+    return label if label.startswith("-") else _ANNOTATION.sub("", label)
+
+
+def _is_silent(tag: str, word: str) -> bool:
+    if tag in _METADATA:
+        return True
+    if word == "0":
+        return not tag.startswith(("NUM", "CD"))
+    return tag not in ("SYM", "PU") and _STARRED.fullmatch(word) is not None
+
+
+def _without_lemma(leaf: str) -> str:
+    """Cut at the middle hyphen: a hyphenated word has a hyphenated lemma."""
+    parts = leaf.split("-")
+    return "-".join(parts[: (len(parts) + 1) // 2]) or leaf

@@ -1,0 +1,73 @@
+"""Finding the treebank files that a path, folder or glob stands for."""
+
+import glob
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from chartless.errors import InputError
+from chartless.files import STDIN, Source, scan_lines
+from chartless.trees.cleaning import Dialect
+from chartless.trees.reading import read_trees
+from chartless.trees.tree import Tree
+
+logger = logging.getLogger(__name__)
+
+_TREE_SUFFIXES = frozenset({".fid", ".mrg", ".prd", ".psd", ".ptb", ".tree", ".trees"})
+_DOCUMENT = re.compile(r"(^|\.)(readme|licen[cs]e|copying|changelog|sha256sums)\b|\.md$", re.IGNORECASE)
+_OPENS_TREE = re.compile(r"\s*\(|.*\([^\s()]+ \([^\s()]+ ")
+
+
+def read_paths(patterns: Iterable[str], *, dialect: Dialect = "auto", encoding: str | None = None) -> Iterator[Tree]:
+    """Stream the cleaned trees of files, folders and globs; `-` is standard input."""
+    files: list[Source] = [file for pattern in patterns for file in ([STDIN] if pattern == STDIN else expand(pattern))]
+    return (tree for file in files for tree in read_trees(file, dialect=dialect, encoding=encoding))
+
+
+def expand(pattern: str) -> list[Path]:
+    """Return the files of a path, folder or glob, in name order. A file named outright is always among them."""
+    path = Path(pattern).expanduser()
+    if path.is_dir():
+        return files_under(path)
+    if path.exists():
+        return [path]
+    matches = [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]
+    if not matches:
+        raise InputError(f"{pattern}: no such file or folder")
+    files = (file for match in matches for file in (_visible_files(match) if match.is_dir() else [match]))
+    return treebank_files(dict.fromkeys(files), pattern)
+
+
+def files_under(folder: Path) -> list[Path]:
+    return treebank_files(_visible_files(folder), str(folder))
+
+
+def treebank_files(candidates: Iterable[Path], origin: str) -> list[Path]:
+    """Leave out, with a warning, the licences, lists and other files that lie among a treebank's own."""
+    found: list[Path] = []
+    others: list[Path] = []
+    for path in candidates:
+        (found if _holds_trees(path) else others).append(path)
+    if not found:
+        raise InputError(f"{origin}: no file of bracketed trees found")
+    if others:
+        names = ", ".join(path.name for path in others[:8]) + (", ..." if len(others) > 8 else "")
+        logger.warning("%s: skipped %d file(s) that hold no trees: %s", origin, len(others), names)
+    return found
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    # Unlike Path.rglob, glob leaves out hidden files and follows linked folders.
+    paths = (folder / name for name in glob.glob("**", root_dir=folder, recursive=True))
+    return sorted(path for path in paths if path.is_file())
+
+
+def _holds_trees(path: Path) -> bool:
+    if _DOCUMENT.search(path.name):
+        return False
+    if _TREE_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes):
+        return True
+    # Brackets look the same in nearly every encoding, and Latin-1 decodes any byte.
+    return any(_OPENS_TREE.match(line.text[:1000]) for line in islice(scan_lines(path, "latin-1"), 200))
