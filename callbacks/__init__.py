@@ -1,0 +1,7 @@
+"""Callbacks and loggers that keep a run's folder."""
+
+from chartless.callbacks.checkpoint import LastCheckpoint
+from chartless.callbacks.export import ModelExport
+from chartless.callbacks.predictions import PredictionWriter
+
+__all__ = ["LastCheckpoint", "ModelExport", "PredictionWriter"]

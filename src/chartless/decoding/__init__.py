@@ -1,0 +1,1 @@
+"""From span scores to trees."""

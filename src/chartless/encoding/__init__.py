@@ -1,0 +1,1 @@
+"""From words and trees to tensors: vocabularies, subwords, span indices and batches."""

@@ -1,0 +1,1 @@
+"""Saved models and the `Parser` API. Nothing here imports Lightning."""

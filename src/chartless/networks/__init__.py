@@ -1,0 +1,1 @@
+"""Torch modules: encoders, span heads and the three span-scoring networks."""

@@ -23,7 +23,7 @@ _PTB_FILE = re.compile(r"wsj_(\d\d)\d\d\.mrg(\.gz)?", re.IGNORECASE)
 _CTB_ARTICLES = {"train": {*range(1, 271), *range(440, 1152)}, "dev": range(301, 326), "test": range(271, 301)}
 _CTB_FILE = re.compile(r"chtb_(\d+)\.(fid|mrg|nw|mz)(\.utf8)?(\.gz)?", re.IGNORECASE)
 _SPMRL_FILE = re.compile(r"(train|train5k|dev|test)\.(\w+)\.gold\.ptb(\.gz)?", re.IGNORECASE)
-_SPLIT_WORDS = {
+SPLIT_NAMES: dict[Split, set[str]] = {
     "train": {"train", "training"},
     "dev": {"dev", "devel", "development", "val", "valid", "validation"},
     "test": {"test"},
@@ -122,7 +122,7 @@ def _named(folder: Path, split: Split) -> list[Path]:
     entries = [
         entry
         for entry in sorted(folder.glob("[!.]*"))
-        if _SPLIT_WORDS[split].intersection(re.split(r"[\W_\d]+", entry.name.lower()))
+        if SPLIT_NAMES[split].intersection(re.split(r"[\W_\d]+", entry.name.lower()))
     ]
     return [path for entry in entries for path in (files_under(entry) if entry.is_dir() else [entry])]
 

@@ -84,7 +84,9 @@ def _fetch(url: str, target: Path, digest: str) -> Path:
             raise InputError(f"{url}: the download does not match its checksum, so it was discarded; try again")
         return partial.replace(target)
     except (OSError, http.client.HTTPException) as error:
-        raise InputError(f"could not download {url}: {error}. If you have a copy, give its folder as the root") from None
+        raise InputError(
+            f"could not download {url}: {error}. If you have a copy, give its folder as the root"
+        ) from None
     finally:
         partial.unlink(missing_ok=True)
 

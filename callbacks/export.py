@@ -1,0 +1,57 @@
+"""Keeping the best model of a run."""
+
+import math
+from pathlib import Path
+from typing import Any, cast
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.trainer.states import TrainerFn
+
+from chartless.inference.storage import save_model
+from chartless.lightning_modules import ParserModule
+
+
+def is_validating_in_fit(trainer: Trainer) -> bool:
+    return trainer.state.fn == TrainerFn.FITTING and not trainer.sanity_checking
+
+
+class ModelExport(Callback):
+    """Saves the model at each new best validation score, or the last weights if no validation ran.
+
+    Args:
+        folder: Where to save it, for `Parser.from_pretrained`.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self.folder = Path(folder)
+        self.best = -math.inf
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        # Lightning validates when it is asked to stop, but not on reaching its limits between two validations.
+        last_epoch = trainer.max_epochs == trainer.current_epoch + 1 and trainer.is_last_batch
+        if last_epoch or trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if is_validating_in_fit(trainer):
+            score = float(trainer.callback_metrics[cast(ParserModule, pl_module).monitor])
+            # A tie goes to the later weights, which have had more training.
+            if score >= self.best:
+                self._save(trainer, pl_module)
+                self.best = score
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.best == -math.inf:
+            self._save(trainer, pl_module)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # Training may go on from another run's checkpoint, whose best model is not here.
+        if self.folder.exists():
+            self.best = state_dict["best"]
+
+    def _save(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            save_model(cast(ParserModule, module).model, self.folder)

@@ -1,0 +1,83 @@
+"""Trees as rows of a `datasets.Dataset`, and rows as batches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import datasets
+import torch.utils.data
+
+from chartless.encoding.batch import Batch, Collator
+from chartless.errors import InputError, first_line
+from chartless.trees.cleaning import Dialect
+from chartless.trees.corpora import SPLIT_NAMES, Split
+from chartless.trees.reading import numbered_trees
+from chartless.trees.tree import Span, Tree
+
+# Arrow has no mixed tuples, so a tree's phrases are three parallel columns.
+_COLUMNS = {"words": "string", "tags": "string", "starts": "int32", "ends": "int32", "labels": "string"}
+
+
+def tree_table(trees: Iterable[Tree]) -> datasets.Dataset:
+    """Return an in-memory dataset with a row for each tree. It writes no cache, so it is never stale."""
+    columns: dict[str, list[Sequence[Any]]] = {name: [] for name in _COLUMNS}
+    for tree in trees:
+        phrases = zip(*tree.phrases, strict=True) if tree.phrases else ((), (), ())
+        for column, values in zip(columns.values(), (tree.words, tree.tags, *phrases), strict=True):
+            column.append(values)
+    features = {name: datasets.List(datasets.Value(kind)) for name, kind in _COLUMNS.items()}
+    return datasets.Dataset.from_dict(columns, features=datasets.Features(features))
+
+
+def sentence_table(sentences: Iterable[list[str]]) -> datasets.Dataset:
+    features = datasets.Features({"words": datasets.List(datasets.Value("string"))})
+    return datasets.Dataset.from_dict({"words": list(sentences)}, features=features)
+
+
+def rows_to_trees(rows: dict[str, list[Any]]) -> list[Tree]:
+    return [
+        Tree(tuple(words), tuple(tags), tuple(map(Span, starts, ends, labels)))
+        for words, tags, starts, ends, labels in zip(*(rows[name] for name in _COLUMNS), strict=True)
+    ]
+
+
+class BatchReader(torch.utils.data.Dataset[Batch]):
+    """Gives the batch for a list of row numbers."""
+
+    def __init__(self, table: datasets.Dataset, collator: Collator) -> None:
+        self.table = table
+        self.collator = collator
+
+    def __getitem__(self, numbers: list[int]) -> Batch:
+        rows = self.table[numbers]
+        batch = self.collator(rows["words"], rows_to_trees(rows) if "labels" in rows else ())
+        batch.numbers = numbers
+        return batch
+
+
+def open_dataset(name: str, config: str | None) -> dict[Split, datasets.Dataset]:
+    """Return the splits of a Hugging Face dataset: a hub id, a folder of data files, or one from `save_to_disk`."""
+    try:
+        if Path(name, "dataset_dict.json").is_file() or Path(name, "state.json").is_file():
+            loaded = datasets.load_from_disk(name)
+        else:
+            loaded = datasets.load_dataset(name, config)
+    except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
+        raise InputError(f"cannot load the dataset {name!r}: {first_line(error)}") from None
+    if isinstance(loaded, datasets.Dataset):
+        return {"train": loaded}
+    return {split: loaded[key] for split, keys in SPLIT_NAMES.items() for key in loaded if key in keys}
+
+
+def column_trees(rows: datasets.Dataset, column: str, name: str, dialect: Dialect) -> Iterator[Tree]:
+    """Stream the cleaned trees of a column of bracketed text. Messages call a row, counted from 1, a line."""
+    if column not in rows.column_names:
+        raise InputError(f"{name} has no column {column!r}; set data.column to one of {', '.join(rows.column_names)}")
+
+    def lines() -> Iterator[tuple[int, str]]:
+        for number, text in enumerate(rows[column], 1):
+            if not isinstance(text, str) or "(" not in text or text.count("(") != text.count(")"):
+                raise InputError(f"{name}, line {number}: expected a whole bracketed tree, not {str(text)[:60]!r}")
+            yield number, text
+
+    return (tree for _, tree in numbered_trees(lines(), name, dialect))

@@ -1,0 +1,45 @@
+"""The baseline that runs CKY."""
+
+from functools import partial
+
+from torch import Tensor
+
+from chartless.decoding.decoders import Decoder
+from chartless.decoding.margin import margin_losses
+from chartless.encoding.batch import Batch
+from chartless.lightning_modules.base import ParserModule
+from chartless.lightning_modules.optimization import OptimizerOptions
+from chartless.networks.encoder import EncoderOptions
+from chartless.networks.factored_attention import FactoredAttentionOptions
+from chartless.networks.heads import HeadOptions
+from chartless.networks.span_networks import ChartNetwork, Features
+
+
+class ChartParser(ParserModule):
+    """The chart parser of Kitaev et al. (2019): span scores trained by a margin loss, and decoded by CKY.
+
+    Args:
+        encoder: The transformer.
+        head: The span and tag heads.
+        factored_attention: Extra layers over the encoder; none by default.
+        optimizer: AdamW and its schedule.
+        decoder: How scores become trees. If unset, `cky`.
+    """
+
+    network_type = ChartNetwork
+    default_decoder = "cky"
+
+    def __init__(
+        self,
+        *,
+        encoder: EncoderOptions | None = None,
+        head: HeadOptions | None = None,
+        factored_attention: FactoredAttentionOptions | None = None,
+        optimizer: OptimizerOptions | None = None,
+        decoder: Decoder | None = None,
+    ) -> None:
+        network_options = {"head": head, "factored_attention": factored_attention}
+        super().__init__(encoder=encoder, optimizer=optimizer, decoder=decoder, network_options=network_options)
+
+    def span_loss(self, batch: Batch, features: Features) -> Tensor:
+        return margin_losses(partial(self.network.head, features.boundaries), batch.index, batch.gold_labels()).sum()

@@ -1,0 +1,34 @@
+"""The CKY-free parser that reads its trees from gradients."""
+
+from chartless.decoding.decoders import Decoder
+from chartless.lightning_modules.base import ParserModule
+from chartless.lightning_modules.optimization import OptimizerOptions
+from chartless.networks.encoder import EncoderOptions
+from chartless.networks.heads import HeadOptions
+from chartless.networks.span_networks import GradientNetwork, GradientOptions
+
+
+class GradientDecoding(ParserModule):
+    """Labels every span from the gradient of a learned sentence score (Khalighinejad et al., eq. 2).
+
+    Args:
+        encoder: The transformer.
+        head: The span and tag heads.
+        gradient: How gradients become word vectors.
+        optimizer: AdamW and its schedule.
+        decoder: How scores become trees. If unset, `confident`.
+    """
+
+    network_type = GradientNetwork
+
+    def __init__(
+        self,
+        *,
+        encoder: EncoderOptions | None = None,
+        head: HeadOptions | None = None,
+        gradient: GradientOptions | None = None,
+        optimizer: OptimizerOptions | None = None,
+        decoder: Decoder | None = None,
+    ) -> None:
+        network_options = {"head": head, "gradient": gradient}
+        super().__init__(encoder=encoder, optimizer=optimizer, decoder=decoder, network_options=network_options)

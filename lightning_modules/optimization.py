@@ -1,0 +1,107 @@
+"""AdamW, and the three learning-rate schedules of Khalighinejad et al. (Table 14)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from chartless.errors import InputError
+
+
+@dataclass(kw_only=True)
+class OptimizerOptions:
+    """AdamW and its schedule. Every schedule starts with a linear warm-up.
+
+    Args:
+        lr: The encoder's peak learning rate.
+        head_lr: That of everything else. If unset, the same.
+        weight_decay: Not applied to biases and normalisation layers.
+        betas: Adam's decay rates.
+        schedule: `plateau` (the paper's default) cuts the rate when dev F1 stalls, `linear` falls to 0 at the last
+            step, and `constant` stays.
+        warmup_steps: Optimiser steps to the peak.
+        plateau_factor: What each cut multiplies the rate by.
+        plateau_patience: How many validations without a new best pass before a cut.
+    """
+
+    lr: float = 5e-5
+    head_lr: float | None = None
+    weight_decay: float = 0.0
+    betas: tuple[float, float] = (0.9, 0.98)
+    schedule: Literal["plateau", "linear", "constant"] = "plateau"
+    warmup_steps: int = 160
+    plateau_factor: float = 0.5
+    plateau_patience: int = 2
+
+    def __post_init__(self) -> None:
+        if min(self.lr, self.head_lr or 0, self.weight_decay, self.warmup_steps, self.plateau_patience) < 0:
+            raise InputError("the optimizer's rates, weight decay, warm-up and patience cannot be negative")
+        if not all(0 <= fraction < 1 for fraction in (*self.betas, self.plateau_factor)):
+            raise InputError("optimizer.betas and optimizer.plateau_factor must be at least 0 and below 1")
+
+
+def adamw(network: nn.Module, encoder: nn.Module, options: OptimizerOptions, *, fused: bool) -> torch.optim.AdamW:
+    """Return AdamW over the network's trainable weights, of which the encoder's have a rate of their own."""
+    in_encoder = set(encoder.parameters())
+    head_lr = options.lr if options.head_lr is None else options.head_lr
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for weight in network.parameters():
+        if weight.requires_grad:
+            setting = (
+                options.lr if weight in in_encoder else head_lr,
+                options.weight_decay if weight.ndim > 1 else 0.0,
+            )
+            groups.setdefault(setting, []).append(weight)
+    settings = [{"params": weights, "lr": lr, "weight_decay": decay} for (lr, decay), weights in groups.items()]
+    return torch.optim.AdamW(settings, betas=options.betas, fused=fused)
+
+
+class Schedule(torch.optim.lr_scheduler.LRScheduler):
+    """Warm-up and decay in one scheduler, since torch's warm-ups silently undo `ReduceLROnPlateau`'s cuts."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, options: OptimizerOptions, total_steps: float) -> None:
+        if options.schedule == "linear" and not 0 <= total_steps < math.inf:
+            raise InputError("the linear schedule needs an end; set trainer.max_steps or trainer.max_epochs")
+        self._options = options
+        self._total_steps = total_steps
+        self._scale = 1.0
+        self._best = -math.inf
+        self._stalled = 0
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float | torch.Tensor]:
+        step, warmup = self.last_epoch, self._options.warmup_steps
+        if step < warmup:
+            factor = (step + 1) / warmup
+        elif self._options.schedule == "linear":
+            factor = max(0.0, (self._total_steps - step) / max(1, self._total_steps - warmup))
+        else:
+            factor = self._scale
+        return [peak * factor for peak in self.base_lrs]
+
+    def observe(self, score: float) -> None:
+        """Take note of a validation score; higher is better."""
+        if self._options.schedule != "plateau" or self.last_epoch < self._options.warmup_steps:
+            return
+        self._stalled = 0 if score > self._best else self._stalled + 1
+        self._best = max(self._best, score)
+        if self._stalled > self._options.plateau_patience:
+            self._scale *= self._options.plateau_factor
+            self._stalled = 0
+            self._apply()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return progress alone, so that a resumed run may be given a later end."""
+        return {"step": self.last_epoch, "scale": self._scale, "best": self._best, "stalled": self._stalled}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.last_epoch, self._scale = state_dict["step"], state_dict["scale"]
+        self._best, self._stalled = state_dict["best"], state_dict["stalled"]
+        self._apply()
+
+    def _apply(self) -> None:
+        self._last_lr = self.get_lr()
+        for group, lr in zip(self.optimizer.param_groups, self._last_lr, strict=True):
+            group["lr"] = lr

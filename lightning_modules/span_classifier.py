@@ -1,0 +1,32 @@
+"""The CKY-free parser."""
+
+from chartless.decoding.decoders import Decoder
+from chartless.lightning_modules.base import ParserModule
+from chartless.lightning_modules.optimization import OptimizerOptions
+from chartless.networks.encoder import EncoderOptions
+from chartless.networks.heads import HeadOptions
+from chartless.networks.span_networks import ClassifierNetwork
+
+
+class SpanClassifier(ParserModule):
+    """Labels every span independently (Khalighinejad et al., eq. 1).
+
+    Args:
+        encoder: The transformer.
+        head: The span and tag heads.
+        optimizer: AdamW and its schedule.
+        decoder: How scores become trees. If unset, `confident`.
+    """
+
+    network_type = ClassifierNetwork
+
+    def __init__(
+        self,
+        *,
+        encoder: EncoderOptions | None = None,
+        head: HeadOptions | None = None,
+        optimizer: OptimizerOptions | None = None,
+        decoder: Decoder | None = None,
+    ) -> None:
+        network_options = {"head": head}
+        super().__init__(encoder=encoder, optimizer=optimizer, decoder=decoder, network_options=network_options)

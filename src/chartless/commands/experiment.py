@@ -1,0 +1,44 @@
+"""`fit`, `validate`, `test` and `predict`."""
+
+import logging
+import re
+import sys
+import warnings
+from contextlib import redirect_stdout
+
+from chartless.commands.runs import complete_arguments
+from chartless.errors import InputError
+
+# Lightning's advice that does not apply here.
+_NOISE = (
+    ".*args parameter is intended to run from within Python",
+    ".*does not have many workers",
+    ".*is smaller than the logging interval",
+    ".*It is recommended to use `self.log.*sync_dist=True",
+    ".*resuming from a checkpoint that ended before the epoch ended",
+    ".*Total length of `list` across ranks is zero",
+    ".*isinstance\\(treespec, LeafSpec\\)",
+)
+
+
+def main(command: str, arguments: list[str]) -> int:
+    arguments = complete_arguments(command, arguments)
+    from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
+    from chartless.commands.lightning_cli import ChartlessCLI
+
+    results = sys.stdout
+    # Lightning draws its progress bar and summaries on standard output, which is for results.
+    asks_for_text = any(re.match(r"-h$|--(\S+\.)?help\b|--print_config", argument) for argument in arguments)
+    with warnings.catch_warnings(), redirect_stdout(results if asks_for_text else sys.stderr):
+        for message in _NOISE:
+            warnings.filterwarnings("ignore", message)
+        logging.getLogger("pytorch_lightning.utilities.rank_zero").addFilter(_is_not_a_tip)
+        try:
+            return ChartlessCLI([command, *arguments], results).status
+        except MisconfigurationException as error:
+            raise InputError(str(error)) from None
+
+
+def _is_not_a_tip(record: logging.LogRecord) -> bool:
+    return "Tip:" not in record.getMessage()

@@ -1,0 +1,259 @@
+"""LightningCLI, with a folder for each run and defaults that suit these models."""
+
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any, TextIO
+
+import torch
+import yaml
+from jsonargparse import ArgumentError, lazy_instance
+from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
+from pytorch_lightning.callbacks import EarlyStopping, TQDMProgressBar
+from pytorch_lightning.callbacks.progress import ProgressBar
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.utilities import rank_zero_only
+
+from chartless.callbacks import LastCheckpoint, ModelExport, PredictionWriter
+from chartless.callbacks.loggers import MetricsFile, WandbOptions, wandb_logger
+from chartless.commands.runs import Run, new_run_folder
+from chartless.datamodules import TreebankDataModule
+from chartless.errors import InputError, first_line
+from chartless.inference.hardware import has_fast_bf16
+from chartless.inference.model import SpanModel
+from chartless.inference.storage import load_model
+from chartless.lightning_modules import ParserModule, SpanClassifier
+from chartless.lightning_modules.base import CHECKPOINT_KEY
+from chartless.trees.parameters import STANDARD
+
+logger = logging.getLogger(__name__)
+
+_TRAINER_DEFAULTS = {
+    # Gradient decoding differentiates in evaluation too, and the datamodules shard the data themselves.
+    "inference_mode": False,
+    "use_distributed_sampler": False,
+    "devices": 1,
+    "max_epochs": 100,
+    "num_sanity_val_steps": 0,
+}
+_SOURCE_KEYS = ("train", "dev", "test", "name", "root", "dataset", "dataset_config")
+_PATH_KEYS = ("train", "dev", "test", "root", "predict")
+_DESCRIPTIONS = {
+    "fit": "Train a model. RUN gets config.yaml, metrics.csv, checkpoints/ and the best model in model/.",
+    "validate": "Score a run's best model on the dev split.",
+    "test": "Score a run's best model on the test split.",
+    "predict": "Print a run's trees for the test split, or for the sentences in --data.predict.",
+}
+
+
+class ChartlessCLI(LightningCLI):
+    """Runs one command as it is made, as LightningCLI does. `results` is where figures and trees are printed."""
+
+    model: ParserModule
+
+    def __init__(self, arguments: list[str], results: TextIO) -> None:
+        self.arguments = arguments
+        self.results = results
+        self.status = 0
+        super().__init__(
+            ParserModule,
+            LightningDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_callback=None,
+            trainer_defaults=_TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            parser_kwargs={
+                "prog": "chartless",
+                "exit_on_error": False,
+                arguments[0]: {"description": _DESCRIPTIONS[arguments[0]], "exit_on_error": False},
+            },
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            args=arguments,
+        )
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        # Building the other three commands' parsers would only cost time.
+        command = self.arguments[0]
+        return {command: LightningCLI.subcommands()[command] | {"verbose", "return_predictions", "weights_only"}}
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument(
+            "--output", type=str | None, metavar="RUN", help="The run's folder. If unset, a new one in runs/."
+        )
+        if self.arguments[0] == "fit":
+            parser.add_argument("--resume", action="store_true", help="Go on from RUN's last checkpoint.")
+        parser.add_argument(
+            "--patience", type=int | None, default=15, help="Stop after this many validations with no better dev F1."
+        )
+        parser.add_argument("--wandb", type=WandbOptions, default=WandbOptions())
+        parser.set_defaults({"model": lazy_instance(SpanClassifier), "data": lazy_instance(TreebankDataModule)})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        try:
+            self.config = parser.parse_args(args)
+        except ArgumentError as error:
+            raise InputError(f"{error}\nSee chartless {self.arguments[0]} --help.") from None
+
+    def _parse_ckpt_path(self) -> None:
+        """Replace LightningCLI's step, which lets a checkpoint override the command line and name a class to import."""
+        self.settings = self.config[self.arguments[0]]
+        self.run = Run(Path(self.settings.output or new_run_folder()))
+        if self.settings.get("resume"):
+            if not self.run.checkpoint.is_file():
+                raise InputError(f"there is nothing to resume: {self.run.checkpoint} does not exist")
+            self.settings.ckpt_path = str(self.run.checkpoint)
+        self.loaded: SpanModel | None = None
+        if self.settings.ckpt_path:
+            self.loaded = _checkpoint_model(self.settings.ckpt_path)
+        elif self.arguments[0] != "fit":
+            if not self.settings.output:
+                raise InputError("give a run as --output, or a checkpoint as --ckpt_path")
+            self.loaded = load_model(self.run.folder)
+        if self.arguments[0] == "fit" and not self.settings.resume and self.run.has_results():
+            raise InputError(f"{self.run.folder} already holds a run; go on with --resume, or choose another --output")
+
+    def before_instantiate_classes(self) -> None:
+        """Let a source on the command line replace the configs', and make paths hold from any working folder."""
+        data = self.settings.data.init_args
+        flags = {argument.partition("=")[0].replace(".init_args", "") for argument in self.arguments}
+        given = {key for key in _SOURCE_KEYS if f"--data.{key}" in flags}
+        if given & {"train", "name", "dataset"}:
+            for key in set(_SOURCE_KEYS) - given:
+                data[key] = None
+        for key in _PATH_KEYS:
+            if value := data.get(key):
+                data[key] = _absolute(value) if isinstance(value, str) else list(map(_absolute, value))
+        for key in ("params", "dataset"):
+            if (value := data.get(key)) and value not in STANDARD and os.path.exists(value):
+                data[key] = _absolute(value)
+
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except (ValueError, ArgumentError) as error:
+            raise InputError(str(error)) from None
+        if self.loaded is not None:
+            self.model.adopt(self.loaded)
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        config = dict(self._get(self.config_init, "trainer"))
+        own = config["callbacks"] or []
+        callbacks = [*(own if isinstance(own, list) else [own]), *self._callbacks()]
+        if config["enable_progress_bar"] is not False and not any(isinstance(each, ProgressBar) for each in callbacks):
+            callbacks.append(TQDMProgressBar(refresh_rate=1 if os.isatty(2) else 100))
+        if config["enable_checkpointing"] is False:
+            callbacks = [each for each in callbacks if not isinstance(each, LastCheckpoint)]
+        config.update(
+            callbacks=callbacks,
+            logger=self._loggers(config["logger"]),
+            precision=config["precision"] or self._precision(config["accelerator"]),
+            default_root_dir=config["default_root_dir"] or str(self.run.folder),
+            enable_checkpointing=self.subcommand == "fit" and config["enable_checkpointing"] is not False,
+        )
+        return Trainer(**config)
+
+    def _callbacks(self) -> list[Callback]:
+        if self.subcommand == "predict":
+            return [PredictionWriter(self.results)]
+        if self.subcommand != "fit":
+            return []
+        saved = self.settings.clone()
+        for key in ("output", "resume", "ckpt_path"):
+            saved.pop(key)
+        callbacks = [
+            _SaveConfig(self._parser("fit").dump(saved, skip_none=False), self.run),
+            ModelExport(str(self.run.model)),
+            LastCheckpoint(str(self.run.checkpoint)),
+        ]
+        if self.settings.patience is not None:
+            stopping = EarlyStopping(
+                self.model.monitor,
+                mode="max",
+                patience=self.settings.patience,
+                strict=False,
+                check_on_train_epoch_end=False,
+            )
+            callbacks.append(stopping)
+        return callbacks
+
+    def _loggers(self, own: Any) -> list[Logger]:
+        """Return the run's loggers, and after them any that the user configured."""
+        if own is False or self.subcommand == "predict" or not (self.subcommand == "fit" or self.settings.output):
+            return []
+        loggers: list[Logger] = [MetricsFile(self.run.metrics)]
+        loggers += [own] if isinstance(own, Logger) else own if isinstance(own, list) else []
+        if not any(isinstance(each, WandbLogger) for each in loggers):
+            tracker = wandb_logger(self._get(self.config_init, "wandb"), self.run.folder, str(self.subcommand))
+            loggers += [tracker] if tracker else []
+        return loggers
+
+    def _precision(self, accelerator: Any) -> str:
+        if accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():
+            fast = has_fast_bf16(torch.device("cuda"))
+        else:
+            fast = accelerator in ("auto", "cpu") and has_fast_bf16(torch.device("cpu"))
+        return "bf16-mixed" if fast and not self.model.network_type.differentiates_encoder else "32-true"
+
+    def _run_subcommand(self, subcommand: str) -> None:
+        failed = True
+        try:
+            super()._run_subcommand(subcommand)
+            failed = False
+        finally:
+            # Otherwise the next run in this process would write into the same W&B run.
+            if any(isinstance(each, WandbLogger) for each in self.trainer.loggers):
+                import wandb
+
+                wandb.finish(exit_code=int(failed))
+
+    def fit(self, **arguments: Any) -> None:
+        self.trainer.fit(**arguments, weights_only=True)
+        if self.trainer.is_global_zero:
+            best = next(each for each in self.trainer.callbacks if isinstance(each, ModelExport)).best
+            score = f"the best model, with dev F1 {best:.2f}," if best >= 0 else "the model, not validated,"
+            logger.info("%s is in %s. Try: chartless parse %s --tokenized", score, self.run.model, self.run.folder)
+
+    def validate(self, **arguments: Any) -> None:
+        self._report(self.trainer.validate(**arguments, verbose=False, weights_only=True))
+
+    def test(self, **arguments: Any) -> None:
+        self._report(self.trainer.test(**arguments, verbose=False, weights_only=True))
+
+    def predict(self, **arguments: Any) -> None:
+        self.trainer.predict(**arguments, return_predictions=False, weights_only=True)
+        self.status = 1 if self.datamodule.unparsable_lines else 0
+
+    @rank_zero_only
+    def _report(self, figures: Any) -> None:
+        for row in figures:
+            print(json.dumps({name: round(value, 2) for name, value in row.items()}), file=self.results)
+
+
+class _SaveConfig(Callback):
+    """Writes the full configuration to the run and its loggers, once the data and the encoder have proved usable."""
+
+    def __init__(self, text: str, run: Run) -> None:
+        self.text, self.run = text, run
+
+    @rank_zero_only
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.run.folder.mkdir(parents=True, exist_ok=True)
+        self.run.config.write_text(self.text, encoding="utf-8")
+        for each in trainer.loggers:
+            each.log_hyperparams(yaml.safe_load(self.text))
+
+
+def _absolute(path: str) -> str:
+    return path if path == "-" else os.path.abspath(os.path.expanduser(path))
+
+
+def _checkpoint_model(path: str) -> SpanModel:
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        return SpanModel.from_description(checkpoint.get(CHECKPOINT_KEY, {}))
+    except Exception as error:  # torch.load fails in many ways on a damaged file
+        raise InputError(f"cannot load the checkpoint {path}: {first_line(error)}") from None

@@ -1,0 +1,69 @@
+"""A run's folder, and the arguments that it adds to a command line."""
+
+import argparse
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from chartless.configs import find_config
+from chartless.errors import InputError
+from chartless.files import surviving_folder
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @property
+    def config(self) -> Path:
+        return self.folder / "config.yaml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.folder / "metrics.csv"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoints" / "last.ckpt"
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model"
+
+    def has_results(self) -> bool:
+        return self.checkpoint.exists() or surviving_folder(self.model).exists()
+
+
+def complete_arguments(command: str, arguments: list[str]) -> list[str]:
+    """Turn shipped config names into paths, put an existing run's config first, and check that the run suits the command.
+
+    This needs no torch, so these mistakes are reported at once.
+    """
+    parser = argparse.ArgumentParser(prog=f"chartless {command}", add_help=False, allow_abbrev=False)
+    parser.add_argument("--output")
+    parser.add_argument("--resume", action="store_true")
+    known, _ = parser.parse_known_args(arguments)
+    completed: list[str] = []
+    for argument in arguments:
+        flag, _, value = argument.partition("=")
+        if completed and completed[-1] in ("-c", "--config"):
+            argument = str(find_config(argument))
+        elif flag in ("-c", "--config") and value:
+            argument = f"--config={find_config(value)}"
+        completed.append(argument)
+    if known.output is None or (command == "fit" and not known.resume):
+        return completed
+    run = Run(Path(known.output))
+    if run.config.is_file():
+        return ["--config", str(run.config), *completed]
+    if not any(argument.startswith(("-c", "--config", "--ckpt_path")) for argument in arguments):
+        raise InputError(f"{run.folder} is not a run: it has no {run.config.name}")
+    return completed
+
+
+def new_run_folder() -> str:
+    """Name a folder by the time. DDP starts the command again for each process, and all must agree on it."""
+    if "LOCAL_RANK" not in os.environ or "CHARTLESS_RUN" not in os.environ:
+        os.environ["CHARTLESS_RUN"] = time.strftime("runs/%Y%m%d-%H%M%S")
+    return os.environ["CHARTLESS_RUN"]

@@ -1,0 +1,93 @@
+"""The decoders. Each picks spans that do not cross, among those whose best label beats the null label."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from chartless.decoding.cky import best_binary_trees
+from chartless.encoding.spans import SpanIndex, Spans
+from chartless.encoding.vocabulary import NULL
+
+Decoder = Literal["greedy", "confident", "cky"]
+ScoreSpans = Callable[[Spans], Tensor]
+
+# Small enough for a CPU's cache, and large enough to keep a GPU busy.
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2_048, 131_072
+
+
+class Candidates(NamedTuple):
+    """Spans whose best label beats the null label. Every field is `(candidates,)`.
+
+    Attributes:
+        number: The span's number in the batch's `SpanIndex`.
+        margin: The best label's score less the null label's.
+        log_probability: The best label's, under a softmax of the span's scores.
+    """
+
+    number: Tensor
+    label: Tensor
+    margin: Tensor
+    log_probability: Tensor
+
+    def select(self, which: Tensor) -> "Candidates":
+        return Candidates(*(field[which] for field in self))
+
+
+def scores_in_chunks(score: ScoreSpans, index: SpanIndex) -> Iterator[tuple[slice, Tensor]]:
+    """Score all the spans, a bounded number at a time. Yields which they are, and their `(spans, labels)`."""
+    size = _CPU_CHUNK if index.lengths.is_cpu else _ACCELERATOR_CHUNK
+    for offset in range(0, len(index), size):
+        chunk = slice(offset, offset + size)
+        yield chunk, score(index.spans.select(chunk))
+
+
+def find_candidates(score: ScoreSpans, index: SpanIndex) -> Candidates:
+    """Return the candidates in span order. They are few, so only they pay for an argmax and a softmax."""
+    parts = []
+    for chunk, scores in scores_in_chunks(score, index):
+        margin = scores.amax(-1) - scores[:, NULL]
+        kept = (margin > 0).nonzero().squeeze(-1)
+        log_probability, label = scores[kept].log_softmax(-1).max(-1)
+        parts.append((kept + chunk.start, label, margin[kept], log_probability))
+    return Candidates(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def decode(candidates: Candidates, index: SpanIndex, decoder: Decoder) -> Candidates:
+    """Return the candidates that form each sentence's tree, in the order that their brackets open.
+
+    `greedy` places them left to right, longest first (Khalighinejad et al., section 3), and `confident` by falling
+    probability; both drop a span that crosses one already placed. `cky` maximises the sum of the margins, which for
+    a classifier is the joint probability of all the spans' labels.
+    """
+    spans = index.spans.select(candidates.number)
+    order = (spans.first * len(index.sentence) - spans.last).argsort()
+    candidates, spans = candidates.select(order), spans.select(order)
+    if decoder == "cky":
+        chart = candidates.margin.new_zeros(len(index))
+        chart[candidates.number] = candidates.margin
+        return candidates.select(torch.isin(candidates.number, best_binary_trees(chart, index)))
+    priority = torch.arange(len(order), device=order.device)
+    if decoder == "confident":
+        priority = candidates.log_probability.argsort(descending=True, stable=True)
+    placed = _place(spans.select(priority), len(index.sentence))
+    return candidates.select(priority[placed].sort().values)
+
+
+def _place(spans: Spans, words: int) -> list[int]:
+    """Place spans in the given order, and return the positions of those that crossed no earlier one.
+
+    Each test takes constant time and at most `2T` spans are placed, so the cost is quadratic in a sentence's length.
+    """
+    # For each word boundary, the ends of the innermost placed span that has it strictly inside.
+    inner_start, inner_end = [0] * (words + 1), [words] * (words + 1)
+    placed = []
+    for position, (start, end) in enumerate(zip(spans.first.tolist(), (spans.last + 1).tolist(), strict=True)):
+        if inner_end[start] < end or inner_start[end] > start:
+            continue
+        placed.append(position)
+        for boundary in range(start + 1, end):
+            if inner_start[boundary] <= start and inner_end[boundary] >= end:
+                inner_start[boundary], inner_end[boundary] = start, end
+    return placed

@@ -1,0 +1,33 @@
+"""The chart parser's structured hinge loss (Stern et al. 2017, section 5)."""
+
+import torch
+from torch import Tensor
+
+from chartless.decoding.cky import best_binary_trees
+from chartless.decoding.decoders import ScoreSpans, scores_in_chunks
+from chartless.encoding.spans import SpanIndex
+from chartless.encoding.vocabulary import NULL
+
+
+def margin_losses(score: ScoreSpans, index: SpanIndex, gold: Tensor) -> Tensor:
+    """Return for each sentence how far its best tree, plus that tree's Hamming cost, outscores the gold tree.
+
+    Args:
+        score: Gives `(spans, labels)`, with 0 for the null label.
+        gold: The gold label of every span, `(spans,)`. One that the model lacks is negative, and counts as null.
+    """
+    gold = gold.clamp(min=NULL)
+    with torch.no_grad():
+        parts = [_with_cost(scores, gold[chunk]).max(-1) for chunk, scores in scores_in_chunks(score, index)]
+        values, labels = map(torch.cat, zip(*parts, strict=True))
+        rival = best_binary_trees(values, index)
+    # Only the spans of the two trees are scored again, so the backward pass is linear in the sentence's length.
+    truth = gold.nonzero().squeeze(-1)
+    spans = index.spans.select(torch.cat([rival, truth]))
+    chosen = score(spans).gather(1, torch.cat([labels[rival], gold[truth]])[:, None]).squeeze(1)
+    terms = torch.cat([chosen[: len(rival)] + (labels[rival] != gold[rival]), -chosen[len(rival) :]])
+    return terms.new_zeros(len(index.lengths)).index_add(0, index.sentence[spans.first], terms).relu()
+
+
+def _with_cost(scores: Tensor, gold: Tensor) -> Tensor:
+    return (scores + 1).scatter_(1, gold[:, None], scores.gather(1, gold[:, None]))

@@ -1,0 +1,102 @@
+"""The batch type, and the one way to make a batch for training and for parsing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from chartless.encoding.spans import SpanIndex
+from chartless.encoding.subwords import SubwordTokenizer
+from chartless.encoding.vocabulary import NULL, Vocabulary
+from chartless.trees.tree import Tree
+
+
+@dataclass
+class Batch:
+    """Sentences, none of them empty, with their gold trees if there are any.
+
+    Attributes:
+        subwords, mask: The encoder's input, `(rows, width)`. A sentence takes several rows if it exceeds the window.
+        word_positions: Where each word's last subword lies in the flattened rows, `(words,)`.
+        lengths: Words in each sentence, `(sentences,)`.
+        gold_spans: `(sentence, start, end, label)` of each gold span, `(phrases, 4)`.
+        gold_tags: `(words,)`.
+        numbers: Each sentence's place in its dataset.
+    """
+
+    sentences: Sequence[Sequence[str]]
+    subwords: Tensor
+    mask: Tensor
+    word_positions: Tensor
+    lengths: Tensor
+    gold_spans: Tensor
+    gold_tags: Tensor
+    trees: Sequence[Tree] = ()
+    numbers: Sequence[int] = ()
+
+    @cached_property
+    def index(self) -> SpanIndex:
+        return SpanIndex(self.lengths)
+
+    def gold_labels(self) -> Tensor:
+        """Return the gold label of every span, `(spans,)`."""
+        sentence, start, end, label = self.gold_spans.unbind(1)
+        labels = label.new_full((len(self.index),), NULL)
+        labels[self.index.find(sentence, start, end)] = label
+        return labels
+
+    def to(self, device: torch.device, *, non_blocking: bool = False, copy: bool = False) -> "Batch":
+        """Lightning moves a batch by this method."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        moved: dict[str, Any] = {
+            name: value.to(device, non_blocking=non_blocking, copy=copy)
+            for name, value in values.items()
+            if isinstance(value, Tensor)
+        }
+        return replace(self, **moved)
+
+
+@dataclass(frozen=True)
+class Collator:
+    """Makes batches with one model's subwords, labels and tags."""
+
+    tokenizer: SubwordTokenizer
+    vocabulary: Vocabulary
+
+    def __call__(self, sentences: Sequence[Sequence[str]], trees: Sequence[Tree] = ()) -> Batch:
+        rows = [window for words in sentences for window in self.tokenizer.windows(words)]
+        sizes = [len(row.subwords) for row in rows]
+        width, padding = max(sizes), [self.tokenizer.framing.padding]
+        gold_spans = [
+            (number, *span) for number, tree in enumerate(trees) for span in self.vocabulary.span_targets(tree)
+        ]
+        return Batch(
+            sentences=sentences,
+            subwords=_integers([row.subwords + padding * (width - len(row.subwords)) for row in rows]),
+            mask=torch.arange(width) < _integers(sizes)[:, None],
+            word_positions=_integers([n * width + at for n, row in enumerate(rows) for at in row.word_positions]),
+            lengths=_integers([len(words) for words in sentences]),
+            gold_spans=_integers(gold_spans).view(-1, 4),
+            gold_tags=_integers([tag for tree in trees for tag in self.vocabulary.tag_targets(tree)]),
+            trees=trees,
+        )
+
+
+def bucket(order: Sequence[int], sizes: Sequence[int], budget: int) -> list[list[int]]:
+    """Sort sentences by size, ties staying in `order`, and cut them into batches of at most `budget` padded subwords.
+
+    A sentence over the budget gets a batch of its own. The number of batches does not depend on `order`.
+    """
+    batches: list[list[int]] = []
+    for number in sorted(order, key=sizes.__getitem__):
+        if not batches or (len(batches[-1]) + 1) * sizes[number] > budget:
+            batches.append([])
+        batches[-1].append(number)
+    return batches
+
+
+def _integers(values: Sequence[Any]) -> Tensor:
+    return torch.tensor(values, dtype=torch.long)

@@ -1,0 +1,128 @@
+"""Cutting words into an encoder's subwords, and long sentences into its windows."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
+
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from chartless.errors import InputError
+from chartless.trees.words import plain_form
+
+_CACHED_WORDS = 200_000
+_LONGEST_WORD = 1_000
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How an encoder expects a row of subwords.
+
+    Attributes:
+        prefix, suffix: The special ids around the text.
+        window: The most ids in a row, the special ones included.
+    """
+
+    prefix: Sequence[int]
+    suffix: Sequence[int]
+    padding: int
+    unknown: int
+    window: int
+
+
+class Window(NamedTuple):
+    """One row for the encoder, and where the last subword lies of each word whose vector is read from this row."""
+
+    subwords: list[int]
+    word_positions: list[int]
+
+
+class SubwordTokenizer:
+    """Gives every word at least one subword, and never one of the encoder's special tokens.
+
+    Words are cut one at a time, so that a word's subwords do not depend on its sentence and can be cached.
+    """
+
+    def __init__(self, backend: Tokenizer, framing: Framing) -> None:
+        backend.no_truncation()
+        backend.no_padding()
+        self.backend = backend
+        self.framing = framing
+        self._room = framing.window - len(framing.prefix) - len(framing.suffix)
+        if self._room < 4:
+            raise InputError(f"a window of {framing.window} subwords is too small")
+        added = backend.get_added_tokens_decoder()
+        self._special = {index for index, token in added.items() if token.special} | {framing.padding}
+        self._cache: dict[str, list[int]] = {}
+
+    @classmethod
+    def from_transformers(cls, tokenizer: Any, window: int) -> "SubwordTokenizer":
+        """Wrap a fast Hugging Face tokenizer."""
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise InputError(f"{tokenizer.name_or_path} has no fast tokenizer (tokenizer.json)")
+        framed = tokenizer("a", return_special_tokens_mask=True)
+        text = [position for position, special in enumerate(framed.special_tokens_mask) if not special]
+        known = [tokenizer.unk_token_id, tokenizer.mask_token_id, tokenizer.eos_token_id, 0]
+        unknown = next(index for index in known if index is not None)
+        padding = unknown if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        framing = Framing(framed.input_ids[: text[0]], framed.input_ids[text[-1] + 1 :], padding, unknown, window)
+        return cls(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()), framing)
+
+    @classmethod
+    def from_words(cls, words: Iterable[str], window: int) -> "SubwordTokenizer":
+        """Build a WordPiece vocabulary of repeated words, common endings and characters.
+
+        Counting gives the same vocabulary in every process, which the `tokenizers` trainers do not promise.
+        """
+        counts = Counter(map(plain_form, words))
+        endings = Counter(word[-size:] for word in counts for size in (2, 3, 4) if len(word) > size)
+        characters = {character for word in counts for character in word}
+        pieces = {word for word, count in counts.items() if count > 1} | characters
+        pieces |= {f"##{ending}" for ending in characters | {ending for ending, n in endings.items() if n >= 10}}
+        # No word holds a space, so none can be mistaken for one of these.
+        specials = ["[ PAD]", "[ UNK]", "[ CLS]", "[ SEP]"]
+        vocabulary = {piece: index for index, piece in enumerate([*specials, *sorted(pieces)])}
+        backend = Tokenizer(models.WordPiece(vocabulary, unk_token=specials[1]))
+        backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+        return cls(backend, Framing(prefix=[2], suffix=[3], padding=0, unknown=1, window=window))
+
+    def subwords(self, words: Sequence[str]) -> list[list[int]]:
+        """Return each word's subword ids. A word too long for a quarter of the window keeps its last ones."""
+        if len(self._cache) > _CACHED_WORDS:
+            self._cache = {}
+        cache = self._cache
+        for word in words:
+            if word not in cache:
+                cache[word] = self._cut(word)
+        return [cache[word] for word in words]
+
+    def size(self, words: Sequence[str]) -> int:
+        """Return how many ids the sentence has, the special ones included."""
+        return sum(map(len, self.subwords(words))) + self.framing.window - self._room
+
+    def windows(self, words: Sequence[str]) -> list[Window]:
+        """Cover a sentence with rows that fit the encoder. They break between words and overlap by about half."""
+        pieces = self.subwords(words)
+        offsets = [0, *accumulate(map(len, pieces))]
+        windows = []
+        start = covered = 0
+        while covered < len(words):
+            end = bisect_right(offsets, offsets[start] + self._room) - 1
+            following = bisect_left(offsets, offsets[end] - self._room // 2)
+            # Each word of an overlap is read from the row in which it has more context.
+            read_to = end if end == len(words) else (following + end + 1) // 2
+            row = [*self.framing.prefix, *chain.from_iterable(pieces[start:end]), *self.framing.suffix]
+            shift = len(self.framing.prefix) - offsets[start] - 1
+            windows.append(Window(row, [offset + shift for offset in offsets[covered + 1 : read_to + 1]]))
+            start, covered = following, read_to
+        return windows
+
+    def _cut(self, word: str) -> list[int]:
+        # Set here because pickling a tokenizer for a worker process resets it.
+        self.backend.encode_special_tokens = True
+        # The space gives byte-level and SentencePiece vocabularies their start-of-word marker.
+        ids = self.backend.encode(" " + plain_form(word)[-_LONGEST_WORD:], add_special_tokens=False).ids
+        unknown = self.framing.unknown
+        return [unknown if index in self._special else index for index in ids[-(self._room // 4) :]] or [unknown]

@@ -1,0 +1,27 @@
+"""Choosing the device and the precision."""
+
+from typing import Literal
+
+import torch
+
+from chartless.errors import InputError, first_line
+
+Precision = Literal["auto", "fp32", "bf16"]
+
+
+def choose_device(name: str) -> torch.device:
+    """Return the named device, or for `auto` a CUDA GPU if there is one."""
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"cannot use the device {name!r}: {first_line(error)[:200]}") from None
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Tell whether the device computes in bf16 natively. Emulated, as on a CPU with only AVX2, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    capabilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -1,0 +1,191 @@
+"""Hugging Face encoders: loading one to train, and rebuilding one from its stored configuration."""
+
+import inspect
+import json
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from transformers.initialization import no_init_weights
+
+from chartless.encoding.batch import Batch
+from chartless.encoding.subwords import SubwordTokenizer
+from chartless.errors import InputError, first_line
+
+logger = logging.getLogger(__name__)
+
+# Each architecture has its own names for these.
+_DROPOUTS = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")
+_ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
+
+
+@dataclass(kw_only=True)
+class EncoderOptions:
+    """The transformer that reads the sentence.
+
+    Args:
+        name: A Hugging Face id or folder. Without one, a BERT and its vocabulary are made from the training trees.
+        pretrained: If false, take only the named encoder's shape and tokenizer, and train from scratch.
+        layers: Keep only the first layers of a named encoder. Without a name, the depth (4 if unset).
+        width: The hidden size, without a name.
+        heads: Attention heads, without a name.
+        dropout: Hidden dropout. If unset, the encoder's own.
+        attention_dropout: If unset, the encoder's own.
+        freeze_embeddings: Do not train the subword embeddings, most of a small encoder's weights.
+        window: The most subwords read at once, if the encoder allows as many. Longer sentences use several windows.
+    """
+
+    name: str | None = None
+    pretrained: bool = True
+    layers: int | None = None
+    width: int = 256
+    heads: int = 4
+    dropout: float | None = None
+    attention_dropout: float | None = None
+    freeze_embeddings: bool = False
+    window: int = 512
+
+    def __post_init__(self) -> None:
+        if min(self.width, self.heads, 1 if self.layers is None else self.layers) < 1 or self.width % (2 * self.heads):
+            raise InputError("encoder.layers must be positive, and encoder.width a multiple of twice encoder.heads")
+        if not all(0 <= (rate or 0) < 1 for rate in (self.dropout, self.attention_dropout)):
+            raise InputError("encoder.dropout and encoder.attention_dropout must be at least 0 and below 1")
+
+
+class WordEncoder(nn.Module):
+    """Gives a vector for each word: that of its last subword."""
+
+    def __init__(self, transformer: Any) -> None:
+        super().__init__()
+        self.transformer = transformer
+        self.width: int = transformer.config.hidden_size
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Return `(words, width)`."""
+        output = self.transformer(input_ids=batch.subwords, attention_mask=batch.mask)
+        return at_words(output.last_hidden_state, batch)
+
+    def layer_states(self, batch: Batch) -> tuple[Tensor, ...]:
+        """Return the embeddings' output and then each layer's, all `(rows, subwords, width)` and differentiable."""
+        # With frozen weights nothing else would start the graph.
+        hook = self.transformer.get_input_embeddings().register_forward_hook(lambda _, __, out: out.requires_grad_())
+        with hook:
+            output = self.transformer(input_ids=batch.subwords, attention_mask=batch.mask, output_hidden_states=True)
+        return (*output.hidden_states[:-1], output.last_hidden_state)
+
+    def freeze_embeddings(self) -> None:
+        self.transformer.get_input_embeddings().requires_grad_(False)
+
+    def describe(self) -> dict[str, Any]:
+        """Return the configuration for `rebuild_encoder`, as plain JSON values."""
+        return _without_code(json.loads(self.transformer.config.to_json_string(use_diff=False)))
+
+
+def at_words(states: Tensor, batch: Batch) -> Tensor:
+    """Pick `(words, width)` out of `(rows, subwords, width)`."""
+    return states.flatten(0, 1).index_select(0, batch.word_positions)
+
+
+def new_encoder(options: EncoderOptions, words: Iterable[str], *, eager: bool) -> tuple[WordEncoder, SubwordTokenizer]:
+    """Return an encoder in training mode, and its tokenizer.
+
+    Args:
+        words: The training text, read only if the encoder has no name.
+        eager: Use plain attention, the only kind that can be differentiated twice.
+    """
+    if options.name is None:
+        tokenizer = SubwordTokenizer.from_words(words, options.window)
+        config = transformers.BertConfig(
+            vocab_size=tokenizer.backend.get_vocab_size(),
+            hidden_size=options.width,
+            intermediate_size=4 * options.width,
+            num_hidden_layers=options.layers or 4,
+            num_attention_heads=options.heads,
+            max_position_embeddings=options.window,
+        )
+        _adjust(config, options)
+        return WordEncoder(_untrained(config, eager)).train(), tokenizer
+    try:
+        with _quiet():
+            config = transformers.AutoConfig.from_pretrained(options.name, trust_remote_code=False)
+            original = transformers.AutoTokenizer.from_pretrained(options.name, trust_remote_code=False)
+            _adjust(config, options)
+            transformer = _pretrained(options.name, config, eager) if options.pretrained else _untrained(config, eager)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot load the encoder {options.name!r}: {first_line(error)}") from None
+    window = min(options.window, original.model_max_length, _positions(transformer) or options.window)
+    return WordEncoder(transformer).train(), SubwordTokenizer.from_transformers(original, window)
+
+
+def rebuild_encoder(description: dict[str, Any], *, eager: bool) -> WordEncoder:
+    """Return an encoder of the described shape, for the caller to fill with weights. It needs no network."""
+    with no_init_weights():
+        return WordEncoder(_untrained(transformers.AutoConfig.for_model(**_without_code(description)), eager))
+
+
+def _without_code(description: dict[str, Any]) -> dict[str, Any]:
+    """Drop private keys, and those by which a configuration could make transformers fetch or run code."""
+    return {
+        key: value
+        for key, value in description.items()
+        if not key.startswith("_") and not key.endswith("_implementation") and key != "auto_map"
+    }
+
+
+def _adjust(config: Any, options: EncoderOptions) -> None:
+    if config.is_encoder_decoder:
+        raise InputError("it is an encoder-decoder model, and only encoders are supported")
+    if options.layers:
+        if options.layers > config.num_hidden_layers:
+            raise InputError(f"it has {config.num_hidden_layers} layers, fewer than the {options.layers} asked for")
+        config.num_hidden_layers = options.layers
+        if getattr(config, "layer_types", None):
+            config.layer_types = config.layer_types[: options.layers]
+    for names, rate in ((_DROPOUTS, options.dropout), (_ATTENTION_DROPOUTS, options.attention_dropout)):
+        if rate is not None:
+            config.update({name: rate for name in names if hasattr(config, name)})
+
+
+def _arguments(config: Any, eager: bool) -> dict[str, Any]:
+    arguments = {"dtype": torch.float32, "trust_remote_code": False, "attn_implementation": "eager" if eager else None}
+    # A pooler would get no gradient, which DDP refuses.
+    if "add_pooling_layer" in inspect.signature(transformers.MODEL_MAPPING[type(config)]).parameters:
+        arguments["add_pooling_layer"] = False
+    return arguments
+
+
+def _untrained(config: Any, eager: bool) -> Any:
+    return transformers.AutoModel.from_config(config, **_arguments(config, eager))
+
+
+def _pretrained(name: str, config: Any, eager: bool) -> Any:
+    transformer, report = transformers.AutoModel.from_pretrained(
+        name, config=config, output_loading_info=True, **_arguments(config, eager)
+    )
+    if missing := sorted(report["missing_keys"]):
+        logger.warning("%s lacks %d weight(s), which start untrained, first %s", name, len(missing), missing[0])
+    return transformer
+
+
+def _positions(transformer: Any) -> int | None:
+    table = getattr(getattr(transformer, "embeddings", None), "position_embeddings", None)
+    if isinstance(table, nn.Embedding) and table.padding_idx is not None:
+        # RoBERTa's positions start after its padding id.
+        return table.num_embeddings - table.padding_idx - 1
+    return getattr(transformer.config, "max_position_embeddings", None)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide the table of unused weights: the pooler, the pretraining head and cut layers are left out on purpose."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)

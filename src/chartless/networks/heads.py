@@ -1,0 +1,136 @@
+"""Span heads. Each projects every word once, and scores a span from the sum of two projections."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from chartless.encoding.spans import SpanIndex, Spans
+from chartless.encoding.vocabulary import NULL
+from chartless.errors import InputError
+
+# Nearly all spans are null, so starting there saves the first steps from learning only that.
+_NULL_BIAS = 7.0
+
+
+@dataclass(kw_only=True)
+class HeadOptions:
+    """What is predicted from the word vectors, and how.
+
+    Args:
+        width: The hidden layer's size.
+        length_embeddings: Add an embedding of the span's length to the hidden layer, with this many distinct lengths.
+            The papers have none.
+        neighbours: First mix each word's vector with its two neighbours', by a residual convolution. The papers do not.
+        tags: Predict part-of-speech tags too.
+        binarize: Train on right-branching binarised trees. Output is n-ary either way.
+    """
+
+    width: int = 256
+    length_embeddings: int = 0
+    neighbours: bool = False
+    tags: bool = True
+    binarize: bool = False
+
+    def __post_init__(self) -> None:
+        if self.width < 1 or self.length_embeddings < 0:
+            raise InputError("head.width must be positive, and head.length_embeddings not negative")
+
+
+class Boundaries(NamedTuple):
+    """Each word's share of the hidden layer as a span's first and as its last word, `(words, head width)`."""
+
+    first: Tensor
+    last: Tensor
+
+
+class SpanHead(nn.Module):
+    """The hidden layer is linear in the two ends, so the `T x T x d` input of the papers' formulas is never built."""
+
+    def __init__(self, width: int, options: HeadOptions) -> None:
+        super().__init__()
+        self.neighbours = nn.Linear(3 * width, width) if options.neighbours else None
+        self.norm = nn.LayerNorm(options.width)
+        self.length = nn.Embedding(options.length_embeddings, options.width) if options.length_embeddings else None
+        if self.length is not None:
+            nn.init.normal_(self.length.weight, std=0.1)
+
+    def project(self, states: Tensor, index: SpanIndex) -> Boundaries:
+        """Project word vectors `(words, width)`."""
+        if self.neighbours is not None:
+            nothing = states.new_zeros(())
+            around = [_previous(states, index, nothing), states, _following(states, index, nothing)]
+            states = states + F.gelu(self.neighbours(torch.cat(around, -1)))
+        return self.boundaries(states, index)
+
+    def boundaries(self, states: Tensor, index: SpanIndex) -> Boundaries:
+        raise NotImplementedError
+
+    def classify(self, hidden: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, boundaries: Boundaries, spans: Spans) -> Tensor:
+        """Return scores `(spans, labels)` in full precision; label 0 means "not a constituent"."""
+        hidden = boundaries.first.index_select(0, spans.first)
+        hidden += boundaries.last.index_select(0, spans.last)
+        if self.length is not None:
+            hidden += self.length.weight.index_select(
+                0, (spans.last - spans.first).clamp(max=len(self.length.weight) - 1)
+            )
+        scores = self.classify(hidden)
+        return scores.to(torch.promote_types(scores.dtype, torch.float32))
+
+
+class ConcatenationHead(SpanHead):
+    """Khalighinejad et al., eq. 1: an FFN over the first word's first half and the last word's second half."""
+
+    def __init__(self, width: int, labels: int, options: HeadOptions) -> None:
+        super().__init__(width, options)
+        self.first = nn.Linear(width // 2, options.width)
+        self.last = nn.Linear(width - width // 2, options.width, bias=False)
+        self.output = nn.Linear(options.width, labels)
+        with torch.no_grad():
+            self.output.bias[NULL] = _NULL_BIAS
+
+    def boundaries(self, states: Tensor, index: SpanIndex) -> Boundaries:
+        half = self.first.in_features
+        return Boundaries(self.first(states[:, :half]), self.last(states[:, half:]))
+
+    def classify(self, hidden: Tensor) -> Tensor:
+        scores: Tensor = self.output(self.norm(F.gelu(hidden)))
+        return scores
+
+
+class FencepostHead(SpanHead):
+    """Kitaev and Klein (2018): an FFN over the difference of a span's two fenceposts. The null label scores 0.
+
+    A fencepost joins the even features of the word before it and the odd features of the word after it.
+    """
+
+    def __init__(self, width: int, labels: int, options: HeadOptions) -> None:
+        super().__init__(width, options)
+        self.before = nn.Linear(width - width // 2, options.width, bias=False)
+        self.after = nn.Linear(width // 2, options.width, bias=False)
+        # What stands for the missing word before a sentence and after it, and the hidden layer's bias.
+        self.start, self.stop, self.bias = (nn.Parameter(torch.zeros(options.width)) for _ in range(3))
+        self.output = nn.Linear(options.width, labels - 1)
+
+    def boundaries(self, states: Tensor, index: SpanIndex) -> Boundaries:
+        before, after = self.before(states[:, 0::2]), self.after(states[:, 1::2])
+        left = _previous(before, index, self.start) + after
+        right = before + _following(after, index, self.stop)
+        return Boundaries(self.bias - left, right)
+
+    def classify(self, hidden: Tensor) -> Tensor:
+        return F.pad(self.output(F.relu(self.norm(hidden))), (1, 0))
+
+
+def _previous(states: Tensor, index: SpanIndex, edge: Tensor) -> Tensor:
+    """Return for each word the vector of the word before it, or `edge` at the start of a sentence."""
+    return torch.where((index.position == 0)[:, None], edge, states.roll(1, 0))
+
+
+def _following(states: Tensor, index: SpanIndex, edge: Tensor) -> Tensor:
+    return torch.where((index.position == 0).roll(-1)[:, None], edge, states.roll(-1, 0))

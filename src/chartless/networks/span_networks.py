@@ -1,0 +1,146 @@
+"""The three networks that score spans. They differ in where word vectors come from, and in the head."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from chartless.encoding.batch import Batch
+from chartless.encoding.vocabulary import Vocabulary
+from chartless.networks.encoder import WordEncoder, at_words
+from chartless.networks.factored_attention import FactoredAttention, FactoredAttentionOptions
+from chartless.networks.heads import Boundaries, ConcatenationHead, FencepostHead, HeadOptions, SpanHead
+
+
+class Features(NamedTuple):
+    """All that is computed once a word. `tags` holds logits `(words, tags)`, if the network predicts any."""
+
+    boundaries: Boundaries
+    tags: Tensor | None
+
+
+class SpanNetwork(nn.Module):
+    """An encoder, a span head and a tagger. Call it for `Features`, and then `head` for the spans of interest."""
+
+    family: ClassVar[str]
+    # The type of each keyword argument. A saved model stores their values.
+    option_types: ClassVar[dict[str, type]] = {"head": HeadOptions}
+    differentiates_encoder: ClassVar[bool] = False
+    gives_probabilities: ClassVar[bool] = True
+
+    def __init__(self, encoder: WordEncoder, head: SpanHead, tagger_width: int, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = head
+        self.tagger = nn.Linear(tagger_width, len(vocabulary.tags)) if vocabulary.tags else None
+        self.options: dict[str, Any] = {}
+
+    def word_states(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the vectors `(words, width)` that the head reads, and those that the tagger reads."""
+        states = self.encoder(batch)
+        return states, states
+
+    def forward(self, batch: Batch) -> Features:
+        for_spans, for_tags = self.word_states(batch)
+        return Features(
+            self.head.project(for_spans, batch.index), None if self.tagger is None else self.tagger(for_tags)
+        )
+
+
+class ClassifierNetwork(SpanNetwork):
+    """Labels each span on its own, from the encoder's last layer (Khalighinejad et al., eq. 1)."""
+
+    family = "span"
+
+    def __init__(self, encoder: WordEncoder, vocabulary: Vocabulary, *, head: HeadOptions) -> None:
+        super().__init__(
+            encoder, ConcatenationHead(encoder.width, len(vocabulary.labels), head), encoder.width, vocabulary
+        )
+        self.options = {"head": head}
+
+
+@dataclass(kw_only=True)
+class GradientOptions:
+    """How gradients become word vectors.
+
+    Args:
+        include_embeddings: Average the gradient at the embeddings too, as the authors' code does and their paper does not.
+        normalize: Standardise each word's gradient. The paper does not, so its scale shrinks with sentence length.
+    """
+
+    include_embeddings: bool = False
+    normalize: bool = True
+
+
+class GradientNetwork(SpanNetwork):
+    """Labels each span from the gradient of a learned score of the sentence (Khalighinejad et al., eq. 2)."""
+
+    family = "gradient"
+    option_types: ClassVar[dict[str, type]] = {"head": HeadOptions, "gradient": GradientOptions}
+    differentiates_encoder = True
+
+    def __init__(
+        self, encoder: WordEncoder, vocabulary: Vocabulary, *, head: HeadOptions, gradient: GradientOptions
+    ) -> None:
+        width = encoder.width
+        super().__init__(encoder, ConcatenationHead(width, len(vocabulary.labels), head), width, vocabulary)
+        self.options = {"head": head, "gradient": gradient}
+        self.gradient = gradient
+        # The last two biases would only shift the score, so they would never get a gradient themselves.
+        self.scorer = nn.Sequential(
+            nn.Linear(width, width), nn.GELU(), nn.LayerNorm(width, bias=False), nn.Linear(width, 1, bias=False)
+        )
+
+    def sentence_scores(self, states: Tensor, batch: Batch) -> Tensor:
+        """Return score(x) `(sentences,)` from the last layer's `(words, width)`, pooled over real words only."""
+        sums = states.new_zeros(len(batch.lengths), states.shape[-1]).index_add(0, batch.index.sentence, states)
+        scores: Tensor = self.scorer(sums / batch.lengths[:, None])
+        return scores.squeeze(-1)
+
+    def word_states(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        learning = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.enable_grad():
+            # Autograd refuses tensors that were made in inference mode, but not their copies.
+            batch = batch.to(batch.subwords.device, copy=True)
+            layers = self.encoder.layer_states(batch)[0 if self.gradient.include_embeddings else 1 :]
+            states = at_words(layers[-1], batch)
+            # Sentences do not interact, so the gradient of the sum holds each one's own.
+            gradients = torch.autograd.grad(self.sentence_scores(states, batch).sum(), layers, create_graph=learning)
+        features = torch.stack([at_words(gradient, batch) for gradient in gradients]).mean(0)
+        if self.gradient.normalize:
+            features = F.layer_norm(features, features.shape[-1:], eps=1e-12)
+        return features, states
+
+
+class ChartNetwork(SpanNetwork):
+    """Scores spans for CKY to add up (Kitaev et al. 2019)."""
+
+    family = "chart"
+    option_types: ClassVar[dict[str, type]] = {"head": HeadOptions, "factored_attention": FactoredAttentionOptions}
+    gives_probabilities = False
+
+    def __init__(
+        self,
+        encoder: WordEncoder,
+        vocabulary: Vocabulary,
+        *,
+        head: HeadOptions,
+        factored_attention: FactoredAttentionOptions,
+    ) -> None:
+        width = factored_attention.width if factored_attention.layers else encoder.width
+        super().__init__(encoder, FencepostHead(width, len(vocabulary.labels), head), width, vocabulary)
+        self.options = {"head": head, "factored_attention": factored_attention}
+        self.attention = FactoredAttention(encoder.width, factored_attention) if factored_attention.layers else None
+
+    def word_states(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        states = self.encoder(batch)
+        if self.attention is not None:
+            states = self.attention(states, batch.index)
+        return states, states
+
+
+FAMILIES: dict[str, type[SpanNetwork]] = {
+    network.family: network for network in (ClassifierNetwork, GradientNetwork, ChartNetwork)
+}
