@@ -74,7 +74,7 @@ class WandbOptions:
 
 
 def wandb_logger(options: WandbOptions, run: Path, job: str) -> WandbLogger | None:
-    """Return the logger, or `None` if it is disabled. It never prompts, and going online without a key fails at once."""
+    """Return the logger, or `None` if it is disabled. It never prompts: online with no key fails at once."""
     mode = options.mode or os.environ.get("WANDB_MODE") or "offline"
     if mode == "disabled":
         return None

@@ -13,7 +13,7 @@ model:
       neighbours: true
     optimizer:
       lr: 3.0e-4
-      head_lr: 2.0e-3
+      head_lr: 1.5e-3
       schedule: linear
       warmup_steps: 200
 data:

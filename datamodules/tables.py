@@ -36,7 +36,7 @@ def sentence_table(sentences: Iterable[list[str]]) -> datasets.Dataset:
 
 def rows_to_trees(rows: dict[str, list[Any]]) -> list[Tree]:
     return [
-        Tree(tuple(words), tuple(tags), tuple(map(Span, starts, ends, labels)))
+        Tree(words, tags, map(Span, starts, ends, labels))
         for words, tags, starts, ends, labels in zip(*(rows[name] for name in _COLUMNS), strict=True)
     ]
 

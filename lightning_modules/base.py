@@ -42,15 +42,15 @@ class ParserModule(LightningModule):
     def __init__(
         self,
         *,
-        encoder: EncoderOptions | None,
-        optimizer: OptimizerOptions | None,
+        encoder: EncoderOptions,
+        optimizer: OptimizerOptions,
         decoder: Decoder | None,
         network_options: dict[str, Any],
     ) -> None:
         super().__init__()
         self.encoder_options = _as_options(EncoderOptions, encoder)
         self.optimizer_options = _as_options(OptimizerOptions, optimizer)
-        self.network_options = {
+        self.network_options: dict[str, Any] = {
             name: _as_options(kind, network_options[name]) for name, kind in self.network_type.option_types.items()
         }
         self.decoder = decoder
@@ -93,7 +93,7 @@ class ParserModule(LightningModule):
             raise InputError("the training trees hold no phrases, so there is nothing to learn")
         words = (word for tree in trees for word in tree.words)
         encoder, tokenizer = new_encoder(self.encoder_options, words, eager=self.network_type.differentiates_encoder)
-        network = self.network_type(encoder, vocabulary, **self.network_options)
+        network = self.network_type.build(encoder, vocabulary, self.network_options)
         return SpanModel(network, Collator(tokenizer, vocabulary), self.default_decoder)
 
     def span_loss(self, batch: Batch, features: Features) -> Tensor:
@@ -164,8 +164,8 @@ class ParserModule(LightningModule):
 
 
 def _as_options(kind: type[Options], value: Any) -> Options:
-    """Accept the options themselves, `None` for the defaults, or the dictionary that a checkpoint holds."""
-    return cast(Options, value) if is_dataclass(value) else kind(**(value or {}))
+    """Accept the options themselves, or the dictionary that a checkpoint holds."""
+    return cast(Options, value) if is_dataclass(value) else kind(**value)
 
 
 def _cross_entropy(scores: Tensor, gold: Tensor) -> Tensor:

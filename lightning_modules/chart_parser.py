@@ -32,10 +32,10 @@ class ChartParser(ParserModule):
     def __init__(
         self,
         *,
-        encoder: EncoderOptions | None = None,
-        head: HeadOptions | None = None,
-        factored_attention: FactoredAttentionOptions | None = None,
-        optimizer: OptimizerOptions | None = None,
+        encoder: EncoderOptions = EncoderOptions(),
+        head: HeadOptions = HeadOptions(),
+        factored_attention: FactoredAttentionOptions = FactoredAttentionOptions(),
+        optimizer: OptimizerOptions = OptimizerOptions(),
         decoder: Decoder | None = None,
     ) -> None:
         network_options = {"head": head, "factored_attention": factored_attention}

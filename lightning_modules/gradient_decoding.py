@@ -24,10 +24,10 @@ class GradientDecoding(ParserModule):
     def __init__(
         self,
         *,
-        encoder: EncoderOptions | None = None,
-        head: HeadOptions | None = None,
-        gradient: GradientOptions | None = None,
-        optimizer: OptimizerOptions | None = None,
+        encoder: EncoderOptions = EncoderOptions(),
+        head: HeadOptions = HeadOptions(),
+        gradient: GradientOptions = GradientOptions(),
+        optimizer: OptimizerOptions = OptimizerOptions(),
         decoder: Decoder | None = None,
     ) -> None:
         network_options = {"head": head, "gradient": gradient}

@@ -10,7 +10,7 @@ from torch import nn
 from chartless.errors import InputError
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class OptimizerOptions:
     """AdamW and its schedule. Every schedule starts with a linear warm-up.
 

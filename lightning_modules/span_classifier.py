@@ -23,9 +23,9 @@ class SpanClassifier(ParserModule):
     def __init__(
         self,
         *,
-        encoder: EncoderOptions | None = None,
-        head: HeadOptions | None = None,
-        optimizer: OptimizerOptions | None = None,
+        encoder: EncoderOptions = EncoderOptions(),
+        head: HeadOptions = HeadOptions(),
+        optimizer: OptimizerOptions = OptimizerOptions(),
         decoder: Decoder | None = None,
     ) -> None:
         network_options = {"head": head}

@@ -23,7 +23,7 @@ _NOISE = (
 
 def main(command: str, arguments: list[str]) -> int:
     arguments = complete_arguments(command, arguments)
-    from pytorch_lightning.utilities.exceptions import MisconfigurationException
+    from lightning_fabric.utilities.exceptions import MisconfigurationException
 
     from chartless.commands.lightning_cli import ChartlessCLI
 
@@ -36,7 +36,10 @@ def main(command: str, arguments: list[str]) -> int:
         logging.getLogger("pytorch_lightning.utilities.rank_zero").addFilter(_is_not_a_tip)
         try:
             return ChartlessCLI([command, *arguments], results).status
-        except MisconfigurationException as error:
+        except (MisconfigurationException, ValueError) as error:
+            # Lightning reports this one setting with a plain ValueError.
+            if isinstance(error, ValueError) and "val_check_interval" not in str(error):
+                raise
             raise InputError(str(error)) from None
 
 

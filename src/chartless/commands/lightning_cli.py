@@ -8,10 +8,9 @@ from typing import Any, TextIO
 
 import torch
 import yaml
-from jsonargparse import ArgumentError, lazy_instance
+from jsonargparse import ArgumentError
 from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
-from pytorch_lightning.callbacks import EarlyStopping, TQDMProgressBar
-from pytorch_lightning.callbacks.progress import ProgressBar
+from pytorch_lightning.callbacks import EarlyStopping, ProgressBar, TQDMProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
@@ -24,7 +23,7 @@ from chartless.errors import InputError, first_line
 from chartless.inference.hardware import has_fast_bf16
 from chartless.inference.model import SpanModel
 from chartless.inference.storage import load_model
-from chartless.lightning_modules import ParserModule, SpanClassifier
+from chartless.lightning_modules import ChartParser, GradientDecoding, ParserModule, SpanClassifier
 from chartless.lightning_modules.base import CHECKPOINT_KEY
 from chartless.trees.parameters import STANDARD
 
@@ -38,6 +37,7 @@ _TRAINER_DEFAULTS = {
     "max_epochs": 100,
     "num_sanity_val_steps": 0,
 }
+_MODULES = (SpanClassifier, GradientDecoding, ChartParser)
 _SOURCE_KEYS = ("train", "dev", "test", "name", "root", "dataset", "dataset_config")
 _PATH_KEYS = ("train", "dev", "test", "root", "predict")
 _DESCRIPTIONS = {
@@ -90,7 +90,12 @@ class ChartlessCLI(LightningCLI):
             "--patience", type=int | None, default=15, help="Stop after this many validations with no better dev F1."
         )
         parser.add_argument("--wandb", type=WandbOptions, default=WandbOptions())
-        parser.set_defaults({"model": lazy_instance(SpanClassifier), "data": lazy_instance(TreebankDataModule)})
+        parser.set_defaults(
+            {
+                "model": {"class_path": _class_path(SpanClassifier)},
+                "data": {"class_path": _class_path(TreebankDataModule)},
+            }
+        )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         try:
@@ -113,14 +118,19 @@ class ChartlessCLI(LightningCLI):
             if not self.settings.output:
                 raise InputError("give a run as --output, or a checkpoint as --ckpt_path")
             self.loaded = load_model(self.run.folder)
+        if self.loaded is not None and not self._flags() & {"--model", "--model.class_path", "--config", "-c"}:
+            kind = next(each for each in _MODULES if each.network_type is type(self.loaded.network))
+            self.settings.model.class_path = _class_path(kind)
         if self.arguments[0] == "fit" and not self.settings.resume and self.run.has_results():
             raise InputError(f"{self.run.folder} already holds a run; go on with --resume, or choose another --output")
+
+    def _flags(self) -> set[str]:
+        return {argument.partition("=")[0].replace(".init_args", "") for argument in self.arguments}
 
     def before_instantiate_classes(self) -> None:
         """Let a source on the command line replace the configs', and make paths hold from any working folder."""
         data = self.settings.data.init_args
-        flags = {argument.partition("=")[0].replace(".init_args", "") for argument in self.arguments}
-        given = {key for key in _SOURCE_KEYS if f"--data.{key}" in flags}
+        given = {key for key in _SOURCE_KEYS if f"--data.{key}" in self._flags()}
         if given & {"train", "name", "dataset"}:
             for key in set(_SOURCE_KEYS) - given:
                 data[key] = None
@@ -161,12 +171,13 @@ class ChartlessCLI(LightningCLI):
             return [PredictionWriter(self.results)]
         if self.subcommand != "fit":
             return []
+        self.export = ModelExport(str(self.run.model))
         saved = self.settings.clone()
         for key in ("output", "resume", "ckpt_path"):
             saved.pop(key)
         callbacks = [
             _SaveConfig(self._parser("fit").dump(saved, skip_none=False), self.run),
-            ModelExport(str(self.run.model)),
+            self.export,
             LastCheckpoint(str(self.run.checkpoint)),
         ]
         if self.settings.patience is not None:
@@ -213,7 +224,7 @@ class ChartlessCLI(LightningCLI):
     def fit(self, **arguments: Any) -> None:
         self.trainer.fit(**arguments, weights_only=True)
         if self.trainer.is_global_zero:
-            best = next(each for each in self.trainer.callbacks if isinstance(each, ModelExport)).best
+            best = self.export.best
             score = f"the best model, with dev F1 {best:.2f}," if best >= 0 else "the model, not validated,"
             logger.info("%s is in %s. Try: chartless parse %s --tokenized", score, self.run.model, self.run.folder)
 
@@ -245,6 +256,10 @@ class _SaveConfig(Callback):
         self.run.config.write_text(self.text, encoding="utf-8")
         for each in trainer.loggers:
             each.log_hyperparams(yaml.safe_load(self.text))
+
+
+def _class_path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"
 
 
 def _absolute(path: str) -> str:

@@ -2,13 +2,17 @@
 
 import argparse
 import os
+import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from chartless.configs import find_config
 from chartless.errors import InputError
 from chartless.files import surviving_folder
+
+_NESTED_OPTION = re.compile(r"(--model\.\w+)\.(\w+)")
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Run:
 
 
 def complete_arguments(command: str, arguments: list[str]) -> list[str]:
-    """Turn shipped config names into paths, put an existing run's config first, and check that the run suits the command.
+    """Turn shipped config names into paths, and put an existing run's config first.
 
     This needs no torch, so these mistakes are reported at once.
     """
@@ -44,14 +48,7 @@ def complete_arguments(command: str, arguments: list[str]) -> list[str]:
     parser.add_argument("--output")
     parser.add_argument("--resume", action="store_true")
     known, _ = parser.parse_known_args(arguments)
-    completed: list[str] = []
-    for argument in arguments:
-        flag, _, value = argument.partition("=")
-        if completed and completed[-1] in ("-c", "--config"):
-            argument = str(find_config(argument))
-        elif flag in ("-c", "--config") and value:
-            argument = f"--config={find_config(value)}"
-        completed.append(argument)
+    completed = list(_rewritten(arguments))
     if known.output is None or (command == "fit" and not known.resume):
         return completed
     run = Run(Path(known.output))
@@ -60,6 +57,24 @@ def complete_arguments(command: str, arguments: list[str]) -> list[str]:
     if not any(argument.startswith(("-c", "--config", "--ckpt_path")) for argument in arguments):
         raise InputError(f"{run.folder} is not a run: it has no {run.config.name}")
     return completed
+
+
+def _rewritten(arguments: list[str]) -> Iterator[str]:
+    remaining = iter(arguments)
+    for argument in remaining:
+        flag, joined, value = argument.partition("=")
+        nested = _NESTED_OPTION.fullmatch(flag.replace(".init_args", ""))
+        if flag not in ("-c", "--config") and not nested:
+            yield argument
+        elif not (value := value if joined else next(remaining, "")):
+            yield flag
+        elif not nested:
+            yield f"--config={find_config(value)}"
+        elif value == "null":
+            # Two levels down, jsonargparse would turn null into the string "None".
+            yield f'{nested[1]}={{"{nested[2]}": null}}'
+        else:
+            yield f"{flag}={value}"
 
 
 def new_run_folder() -> str:

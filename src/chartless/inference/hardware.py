@@ -20,7 +20,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def has_fast_bf16(device: torch.device) -> bool:
-    """Tell whether the device computes in bf16 natively. Emulated, as on a CPU with only AVX2, it is slower than fp32."""
+    """Tell whether the device computes in bf16 natively. Emulated, as with only AVX2, it is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     capabilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}

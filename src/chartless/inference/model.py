@@ -46,10 +46,10 @@ class SpanModel:
             tags = [vocabulary.tags[tag] for tag in features.tags.argmax(-1).tolist()]
         return [
             Tree(
-                tuple(words),
-                tuple(tags[offset : offset + len(words)]),
-                tuple(phrases[number]),
-                tuple(probabilities[number]) if self.network.gives_probabilities else None,
+                words,
+                tags[offset : offset + len(words)],
+                phrases[number],
+                probabilities[number] if self.network.gives_probabilities else None,
             )
             for number, (words, offset) in enumerate(zip(batch.sentences, index.sentence_starts.tolist(), strict=True))
         ]
@@ -81,7 +81,7 @@ class SpanModel:
         # Weights made in inference mode could not be differentiated through, as gradient decoding needs.
         with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
             encoder = rebuild_encoder(description["encoder"], eager=family.differentiates_encoder)
-            network = family(encoder, vocabulary, **options)
+            network = family.build(encoder, vocabulary, options)
         return cls(network, Collator(tokenizer, vocabulary), description["decoder"])
 
 

@@ -24,7 +24,7 @@ _DROPOUTS = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout
 _ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class EncoderOptions:
     """The transformer that reads the sentence.
 

@@ -10,7 +10,7 @@ from chartless.encoding.spans import SpanIndex
 from chartless.errors import InputError
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class FactoredAttentionOptions:
     """Extra layers between the encoder and the chart parser's head.
 
@@ -91,5 +91,5 @@ class _Layer(nn.Module):
         )
         merged = attended.unflatten(-1, (2, -1)).permute(0, 2, 3, 1, 4).flatten(2)
         states = self.attention_norm(states + self.dropout(self.output(merged)))
-        states = self.feed_forward_norm(states + self.dropout(self.feed_forward(states)))
-        return states
+        output: Tensor = self.feed_forward_norm(states + self.dropout(self.feed_forward(states)))
+        return output

@@ -15,7 +15,7 @@ from chartless.errors import InputError
 _NULL_BIAS = 7.0
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class HeadOptions:
     """What is predicted from the word vectors, and how.
 

@@ -1,5 +1,6 @@
 """The three networks that score spans. They differ in where word vectors come from, and in the head."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -37,6 +38,14 @@ class SpanNetwork(nn.Module):
         self.tagger = nn.Linear(tagger_width, len(vocabulary.tags)) if vocabulary.tags else None
         self.options: dict[str, Any] = {}
 
+    @classmethod
+    def build(cls, encoder: WordEncoder, vocabulary: Vocabulary, options: dict[str, Any]) -> "SpanNetwork":
+        """Make a network of any family from a value for each of its `option_types`, which it keeps as `options`."""
+        constructor: Callable[..., SpanNetwork] = cls
+        network = constructor(encoder, vocabulary, **options)
+        network.options = options
+        return network
+
     def word_states(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the vectors `(words, width)` that the head reads, and those that the tagger reads."""
         states = self.encoder(batch)
@@ -58,15 +67,14 @@ class ClassifierNetwork(SpanNetwork):
         super().__init__(
             encoder, ConcatenationHead(encoder.width, len(vocabulary.labels), head), encoder.width, vocabulary
         )
-        self.options = {"head": head}
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class GradientOptions:
     """How gradients become word vectors.
 
     Args:
-        include_embeddings: Average the gradient at the embeddings too, as the authors' code does and their paper does not.
+        include_embeddings: Average the gradient at the embeddings too, as the authors' code does. The paper does not.
         normalize: Standardise each word's gradient. The paper does not, so its scale shrinks with sentence length.
     """
 
@@ -86,7 +94,6 @@ class GradientNetwork(SpanNetwork):
     ) -> None:
         width = encoder.width
         super().__init__(encoder, ConcatenationHead(width, len(vocabulary.labels), head), width, vocabulary)
-        self.options = {"head": head, "gradient": gradient}
         self.gradient = gradient
         # The last two biases would only shift the score, so they would never get a gradient themselves.
         self.scorer = nn.Sequential(
@@ -131,7 +138,6 @@ class ChartNetwork(SpanNetwork):
     ) -> None:
         width = factored_attention.width if factored_attention.layers else encoder.width
         super().__init__(encoder, FencepostHead(width, len(vocabulary.labels), head), width, vocabulary)
-        self.options = {"head": head, "factored_attention": factored_attention}
         self.attention = FactoredAttention(encoder.width, factored_attention) if factored_attention.layers else None
 
     def word_states(self, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,8 @@ from chartless.limits import MAX_DEPTH
 
 logger = logging.getLogger(__name__)
 
+ROOT_LABELS = frozenset({"", "TOP", "ROOT", "VROOT"})
+
 # Only ASCII whitespace separates. The first two choices take a whole leaf or a labelled bracket in one step.
 _TOKEN = re.compile(r"\(([^\s()]+) ([^\s()]+)\)|\(([^\s()]*)|(\))|([^\s()]+)", re.ASCII)
 _TREE_START = re.compile(r"\(\s*[^\s()]*\s*(\(|$)")
@@ -93,8 +95,8 @@ def parse_brackets(lines: Iterable[tuple[int, str]], name: str) -> Iterator[RawT
                 else:
                     stack.append(RawPhrase(len(tree.words), label))
                     tree.phrases.append(stack[-1])
-                if top is not None and not top.label and top.start:
-                    raise refuse(tree.line, f"the tree is never closed, or a bracket by line {number} has no label")
+                if top is not None and top.start and top.label in ROOT_LABELS:
+                    raise refuse(tree.line, f"the tree is never closed: another root opens inside it by line {number}")
             if not stack:
                 yield tree
     if stack:

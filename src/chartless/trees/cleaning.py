@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
-from chartless.trees.brackets import RawTree
+from chartless.trees.brackets import ROOT_LABELS, RawTree
 from chartless.trees.tree import Span, Tree, kept_before
 from chartless.trees.words import written_form
 
 Dialect = Literal["auto", "penn", "corpussearch"]
 
-_ROOTS = frozenset({"", "TOP", "ROOT", "VROOT", "S1"})
+# S1 is the root in BLLIP's output, but may be a phrase elsewhere.
+_ROOTS = ROOT_LABELS | {"S1"}
 _METADATA = frozenset({"ID", "CODE", "META", "METADATA"})
 _STARRED = re.compile(r"\*(.*\*)?(-.+)?")
 _ANNOTATION = re.compile(r"(?<=.)[-=;].*")
@@ -57,7 +58,7 @@ def clean(tree: RawTree, conventions: Conventions) -> Tree:
             phrases.append(Span(start, end, label))
     words = [word for word, kept in zip(tree.words, keep, strict=True) if kept]
     tags = [_bare_tag(tag) for tag, kept in zip(tree.tags, keep, strict=True) if kept]
-    return Tree(tuple(map(_without_lemma, words) if conventions.lemmas else words), tuple(tags), tuple(phrases))
+    return Tree(map(_without_lemma, words) if conventions.lemmas else words, tags, phrases)
 
 
 @lru_cache(maxsize=4096)

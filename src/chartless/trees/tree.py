@@ -1,8 +1,7 @@
 """The tree type. It is flat, so no depth of nesting makes anything recurse."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from chartless.trees.words import written_form
 
@@ -18,7 +17,7 @@ class Span(NamedTuple):
     label: str
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+# Not a dataclass: Lightning would copy one field by field on its way out of `predict_step`, and refuses a frozen one.
 class Tree:
     """A constituency tree under an implicit `TOP`. `str(tree)` is its bracketed form, on one line.
 
@@ -29,10 +28,27 @@ class Tree:
         probabilities: A parser's probability for each phrase, if it gives any. Equality ignores them.
     """
 
-    words: tuple[str, ...]
-    tags: tuple[str, ...]
-    phrases: tuple[Span, ...]
-    probabilities: tuple[float, ...] | None = field(default=None, compare=False)
+    __slots__ = ("phrases", "probabilities", "tags", "words")
+
+    def __init__(
+        self,
+        words: Iterable[str],
+        tags: Iterable[str],
+        phrases: Iterable[Span],
+        probabilities: Iterable[float] | None = None,
+    ) -> None:
+        self.words: Final = tuple(words)
+        self.tags: Final = tuple(tags)
+        self.phrases: Final = tuple(phrases)
+        self.probabilities: Final = None if probabilities is None else tuple(probabilities)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Tree):
+            return NotImplemented
+        return (self.words, self.tags, self.phrases) == (other.words, other.tags, other.phrases)
+
+    def __hash__(self) -> int:
+        return hash((self.words, self.tags, self.phrases))
 
     def spans(self) -> list[Span]:
         """Return the phrases, outermost and leftmost first. `TOP` and the tags are not among them."""

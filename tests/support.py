@@ -1,0 +1,141 @@
+"""Data, strategies and oracles that the tests share."""
+
+import json
+import random
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import strategies as st
+
+from chartless.lightning_modules import (
+    ChartParser,
+    EncoderOptions,
+    FactoredAttentionOptions,
+    GradientDecoding,
+    HeadOptions,
+    SpanClassifier,
+)
+from chartless.trees.reading import numbered_trees
+from chartless.trees.tree import Span, Tree
+
+REPOSITORY = Path(__file__).parents[1]
+DATA = REPOSITORY / "tests" / "data"
+SHARED = REPOSITORY.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the treebanks in ../shared are absent")
+
+OWLS = "(TOP (S (NP (NNS Owls)) (VP (VBP hunt))))"
+FEW_TREES = """\
+(S (NP (NNS Owls)) (VP (VBP hunt) (NP (JJ small) (NNS mice))) (. .))
+(S (NP (DT The) (NN owl)) (VP (VBZ sleeps) (PP (IN in) (NP (DT the) (NN barn)))) (. .))
+(S (VP (VB Hide)))
+(NP (NP (NNS mice)) (CC and) (NP (NNS voles)) (PRN (-LRB- -LRB-) (ADJP (JJ small)) (-RRB- -RRB-)))
+(TOP (S (NP (NNS Voles)) (VP (VBP dig))) (S (NP (NNS mice)) (VP (VBP hide))))
+(UH Yes)
+"""
+
+# Every parser, with each option that changes its computation switched on somewhere.
+VARIANTS = {
+    "classifier": (SpanClassifier, {}),
+    "classifier-extras": (
+        SpanClassifier,
+        {"head": HeadOptions(width=32, length_embeddings=4, neighbours=True, binarize=True)},
+    ),
+    "gradient": (GradientDecoding, {}),
+    "chart": (ChartParser, {}),
+    "chart-factored": (
+        ChartParser,
+        {"factored_attention": FactoredAttentionOptions(layers=1, width=32, heads=2, dropout=0.0)},
+    ),
+}
+
+
+def tiny_encoder(**changes):
+    return EncoderOptions(**{"layers": 2, "width": 32, "heads": 2, "dropout": 0.0, "attention_dropout": 0.0, **changes})
+
+
+def tiny_module(variant, **changes):
+    kind, options = VARIANTS[variant]
+    torch.manual_seed(0)
+    return kind(**{"encoder": tiny_encoder(), "head": HeadOptions(width=32), **options, **changes})
+
+
+def trees_of(text, **options):
+    return [tree for _, tree in numbered_trees(enumerate(text.split("\n"), 1), "text", **options)]
+
+
+def tree_of(text):
+    (tree,) = trees_of(text)
+    return tree
+
+
+def cases(name):
+    records = [json.loads(line) for line in (DATA / name).read_text(encoding="utf-8").splitlines()]
+    return pytest.mark.parametrize("case", records, ids=[record["case"] for record in records])
+
+
+def toy_treebank(count, seed):
+    """Sentences whose prepositional phrases attach at random, so that no parser gets them all right."""
+    choose = random.Random(seed)
+
+    def noun_phrase(depth):
+        noun = choose.choice(["owl", "mouse", "barn", "field", "5\u200amg"])
+        phrase = f"(NP (DT the) {choose.choice(['', '(JJ old) '])}(NN {noun}))"
+        return f"(NP {phrase} {preposition(depth - 1)})" if depth and choose.random() < 0.4 else phrase
+
+    def preposition(depth):
+        return f"(PP (IN {choose.choice(['in', 'near'])}) {noun_phrase(depth)})"
+
+    def sentence():
+        extra = preposition(0) if choose.random() < 0.5 else ""
+        return f"(S {noun_phrase(1)} (VP (VBZ {choose.choice(['sees', 'hears'])}) {noun_phrase(2)} {extra}) (. .))\n"
+
+    return "".join(sentence() for _ in range(count))
+
+
+def crosses(one, other):
+    (a, b), (c, d) = sorted([tuple(one[:2]), tuple(other[:2])])
+    return a < c < b < d
+
+
+def assert_well_formed(tree, words):
+    assert list(tree.words) == list(words)
+    assert len(tree.tags) == len(words)
+    assert all(0 <= start < end <= len(words) for start, end, _ in tree.phrases)
+    if words:
+        assert tree_of(str(tree)).phrases == tree.phrases
+
+
+@cache
+def binary_trees(start, end):
+    """Enumerate the span sets of all binary trees over `words[start:end]`."""
+    if end - start == 1:
+        return [((start, end),)]
+    return [
+        ((start, end), *left, *right)
+        for middle in range(start + 1, end)
+        for left in binary_trees(start, middle)
+        for right in binary_trees(middle, end)
+    ]
+
+
+ANY_WORD = st.text(st.characters(codec="utf-8", exclude_characters="\x00"), min_size=1, max_size=6)
+
+
+@st.composite
+def random_trees(draw, words=ANY_WORD, length=None):
+    sentence = draw(st.lists(words, min_size=length or 1, max_size=length or 9))
+    phrases = []
+
+    def grow(start, end):
+        phrases.extend(
+            Span(start, end, label) for label in draw(st.lists(st.sampled_from(["S", "NP", "P+D"]), max_size=2))
+        )
+        if end - start > 1:
+            middle = draw(st.integers(start + 1, end - 1))
+            grow(start, middle)
+            grow(middle, end)
+
+    grow(0, len(sentence))
+    return Tree(tuple(sentence), tuple(draw(st.sampled_from(["NN", "VB", ","])) for _ in sentence), tuple(phrases))

@@ -1,0 +1,61 @@
+import pytest
+import torch
+
+from chartless import InputError
+from chartless.lightning_modules.optimization import OptimizerOptions, Schedule, adamw
+
+
+def make(total=6, **options):
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr=1.0)
+    return optimizer, Schedule(optimizer, OptimizerOptions(warmup_steps=2, plateau_patience=0, **options), total)
+
+
+def rates(optimizer, schedule, scores):
+    seen = []
+    for score in scores:
+        seen.append(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        schedule.step()
+        schedule.observe(score)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("constant", [0.5, 1, 1, 1, 1, 1, 1]),
+        ("linear", [0.5, 1, 1, 0.75, 0.5, 0.25, 0]),
+        ("plateau", [0.5, 1, 1, 0.5, 0.5, 0.25, 0.125]),
+    ],
+)
+def test_schedules_and_resuming_them(name, expected):
+    scores = [90, 5, 5, 6, 1, 1, 1]
+    assert rates(*make(schedule=name), scores) == expected
+    first, second = make(schedule=name), make(schedule=name)
+    rates(*first, scores[:4])
+    second[1].load_state_dict(first[1].state_dict())
+    assert rates(*second, scores[4:]) == expected[4:]
+
+
+@pytest.mark.parametrize("total", [float("inf"), -1])
+def test_a_linear_schedule_needs_an_end(total):
+    with pytest.raises(InputError, match="needs an end"):
+        make(total, schedule="linear")
+
+
+def test_the_head_has_its_own_rate_and_biases_do_not_decay():
+    network = torch.nn.Sequential(
+        torch.nn.Linear(2, 2), torch.nn.Linear(2, 2), torch.nn.Linear(2, 2).requires_grad_(False)
+    )
+    optimizer = adamw(network, network[0], OptimizerOptions(lr=0.1, head_lr=0.2, weight_decay=0.3), fused=False)
+    settings = {
+        weight: (group["lr"], group["weight_decay"]) for group in optimizer.param_groups for weight in group["params"]
+    }
+    assert [settings.get(weight) for weight in network.parameters()] == [
+        (0.1, 0.3),
+        (0.1, 0),
+        (0.2, 0.3),
+        (0.2, 0),
+        None,
+        None,
+    ]

@@ -1,0 +1,178 @@
+"""`chartless parse`, `Parser` and saved models."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import nltk
+import pytest
+import torch
+
+from chartless import InputError, Parser
+from chartless.commands import parse
+from chartless.inference import parser as parser_module
+from chartless.inference.hardware import has_fast_bf16
+from chartless.inference.storage import load_model, save_model
+from chartless.limits import MAX_LINE, MAX_WORDS
+from chartless.trees.words import written_form
+from support import assert_well_formed, cases, toy_treebank, trees_of
+
+SENTENCES = [tree.words for tree in trees_of(toy_treebank(30, seed=9))]
+
+
+@pytest.fixture
+def folder(runs, tmp_path):
+    return shutil.copytree(runs() / "model", tmp_path / "model")
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+
+
+@cases("sentences.jsonl")
+def test_awkward_sentences(cli, runs, case):
+    brackets = cli("parse", runs(), "--tokenized", stdin=case["line"] + "\n")
+    (line,) = cli("parse", runs(), "--tokenized", "--format", "jsonl", stdin=case["line"] + "\n").out.splitlines()
+    record = json.loads(line)
+    assert (brackets.status, brackets.out, record["words"]) == (0, record["tree"] + "\n", case["words"])
+    leaves = nltk.Tree.fromstring(brackets.out).leaves() if record["tree"] else []
+    assert leaves == [written_form(word) for word in case["words"]]
+
+
+@pytest.mark.parametrize("model", ["SpanClassifier", "GradientDecoding", "ChartParser"])
+@pytest.mark.parametrize("decoder", ["greedy", "confident", "cky"])
+def test_a_parse_is_the_same_alone_and_in_a_batch(runs, model, decoder):
+    parser = Parser.from_pretrained(runs(model), decoder=decoder, precision="fp32")
+    assert parser.parse(SENTENCES) == [parser.parse([words])[0] for words in SENTENCES]
+
+
+def test_a_failed_line_keeps_its_place_and_the_job_goes_on(cli, runs, monkeypatch):
+    monkeypatch.setattr(parse, "_BLOCK_WORDS", 5)
+    lines = [b"the owl", b"a " * (MAX_WORDS + 1), b"caf\xe9", b"", b"x" * (MAX_LINE + 9), "a\u2028b c".encode()]
+    result = cli("parse", runs(), "--tokenized", stdin=b"\r\n".join(lines))
+    assert result.status == 1
+    assert [bool(line) for line in result.out.splitlines()] == [True, False, False, False, False, True]
+    for message in (
+        "line 2: the sentence has 2,001 words",
+        "line 3: the text is not utf-8",
+        "line 5: the line is longer",
+    ):
+        assert message in result.err
+    records = cli("parse", runs(), "--tokenized", "--format", "jsonl", stdin=b"\n".join(lines)).out.splitlines()
+    assert ["error" in json.loads(record) for record in records] == [False, True, True, False, True, False]
+
+
+@pytest.mark.parametrize("model", ["SpanClassifier", "ChartParser"])
+def test_jsonl_spans_have_probabilities_if_the_model_gives_any(cli, runs, model):
+    record = json.loads(
+        cli("parse", runs(model), "--tokenized", "--format", "jsonl", stdin="the owl sees the barn .").out
+    )
+    (tree,) = trees_of(record["tree"])
+    assert [(span["start"], span["end"], span["label"]) for span in record["spans"]] == tree.spans() != []
+    assert all(
+        span["probability"] is None if model == "ChartParser" else 0 < span["probability"] <= 1
+        for span in record["spans"]
+    )
+
+
+def test_the_longest_sentence_allowed_is_parsed(runs):
+    words = ["the", "owl"] * (MAX_WORDS // 2)
+    assert_well_formed(Parser.from_pretrained(runs()).parse([words])[0], words)
+
+
+@pytest.mark.parametrize(
+    ("sentences", "message"),
+    [
+        (["Owls hunt"], "sentence 1: a sentence is a list of words"),
+        ([["a"], ["b", ""]], "sentence 2: word 2"),
+        ([[3]], "word 1"),
+        ([["\ud800"]], "valid Unicode"),
+    ],
+)
+def test_the_api_explains_bad_sentences(runs, sentences, message):
+    with pytest.raises(InputError, match=message):
+        Parser.from_pretrained(runs()).parse(sentences)
+
+
+@pytest.mark.parametrize(
+    "options", [{"decoder": "beam"}, {"precision": "fp4"}, {"device": "abacus"}, {"batch_tokens": 0}]
+)
+def test_the_api_explains_bad_options(runs, options):
+    with pytest.raises(InputError, match=str(*options.values())):
+        Parser.from_pretrained(runs(), **options)
+
+
+def test_bf16_is_the_default_only_where_it_is_native_and_never_for_gradients(runs, monkeypatch):
+    for capabilities, fast in [({"avx2": True}, False), ({"avx512_bf16": True}, True), ({"amx_bf16": True}, True)]:
+        monkeypatch.setattr(torch.cpu, "get_capabilities", capabilities.copy)
+        assert has_fast_bf16(torch.device("cpu")) == fast
+    monkeypatch.setattr(parser_module, "has_fast_bf16", lambda _: True)
+    assert Parser.from_pretrained(runs()).precision == "bf16"
+    assert Parser.from_pretrained(runs("GradientDecoding")).precision == "fp32"
+
+
+def test_parsing_imports_no_training_library_and_scoring_no_torch(runs, toy):
+    script = f"""
+import sys
+from chartless.commands.main import main
+assert main(["score", {str(toy / "dev.trees")!r}, {str(toy / "dev.trees")!r}]) == main(["treebank", {str(toy)!r}]) == 0
+assert "torch" not in sys.modules
+assert main(["parse", {str(runs())!r}, "--tokenized"]) == 0
+assert not {{"pytorch_lightning", "torchmetrics", "datasets", "wandb"}} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", script], input="owl\n", capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: edit(folder / "chartless.json", format_version=99), "version 99.*upgrade chartless"),
+        (lambda folder: edit(folder / "chartless.json", family="os.system"), "its family is 'os.system'"),
+        (lambda folder: edit(folder / "chartless.json", labels=["", "S"]), "damaged or incomplete"),
+        (lambda folder: (folder / "chartless.json").write_text("[]"), "chartless did not write it"),
+        (lambda folder: (folder / "chartless.json").unlink(), "neither a model folder"),
+        (lambda folder: (folder / "model.safetensors").write_bytes(b"cut"), "damaged or incomplete"),
+        (lambda folder: (folder / "tokenizer.json").write_text("{"), "damaged or incomplete"),
+        (shutil.rmtree, "no such run or model folder"),
+    ],
+)
+def test_an_unusable_model_is_explained(folder, damage, message):
+    damage(folder)
+    with pytest.raises(InputError, match=message):
+        Parser.from_pretrained(folder)
+
+
+def test_a_models_configuration_cannot_name_code(folder):
+    expected = Parser.from_pretrained(folder).parse(SENTENCES)
+    (folder / "trap.py").write_text("raise SystemExit")
+    edit(
+        folder / "encoder.json",
+        auto_map={"AutoModel": "trap.Model"},
+        attn_implementation="trap",
+        _name_or_path=str(folder),
+    )
+    assert Parser.from_pretrained(folder).parse(SENTENCES) == expected
+
+
+def test_a_failed_or_killed_save_leaves_the_previous_model(folder, monkeypatch):
+    expected = Parser.from_pretrained(folder).parse(SENTENCES)
+
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("safetensors.torch.save_file", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        save_model(load_model(folder), folder)
+    assert list(folder.parent.iterdir()) == [folder]
+    folder.rename(folder.with_name(".model.old"))
+    assert Parser.from_pretrained(folder).parse(SENTENCES) == expected
+
+
+def test_a_hub_id_is_downloaded(folder, monkeypatch):
+    asked = []
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *names: asked.append(names))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(folder))
+    assert Parser.from_pretrained("some-lab/parser").parse(SENTENCES) == Parser.from_pretrained(folder).parse(SENTENCES)
+    assert asked == [("some-lab/parser", "chartless.json")]
