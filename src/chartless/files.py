@@ -78,10 +78,8 @@ def read_lines(source: Source, encoding: str | None = None) -> Iterator[tuple[in
 
 
 def _open_text(source: Source, encoding: str | None, stack: ExitStack) -> io.TextIOWrapper:
-    if source == STDIN:
-        binary = cast(io.BufferedReader, sys.stdin.buffer)
-    else:
-        binary = stack.enter_context(open(source, "rb"))  # noqa: SIM115
+    opened = sys.stdin.buffer if source == STDIN else stack.enter_context(open(source, "rb"))  # noqa: SIM115
+    binary = cast(io.BufferedReader, opened)
     if binary.peek(2).startswith(b"\x1f\x8b"):
         binary = cast(io.BufferedReader, gzip.GzipFile(fileobj=binary))
     head = binary.peek(4)
