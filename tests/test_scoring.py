@@ -105,7 +105,12 @@ def test_prm_files(score, prm, matched, gold):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("\nLABELLED 1", "line 2: unknown key"), ("CUTOFF_LEN x", "whole number"), ("EQ_LABEL A", "takes 2 value")],
+    [
+        ("# empty", "no parameters found"),
+        ("\nLABELLED 1", "line 2: unknown key"),
+        ("CUTOFF_LEN x", "whole number"),
+        ("EQ_LABEL A", "takes 2 value"),
+    ],
 )
 def test_a_faulty_prm_file_is_refused(tmp_path, text, message):
     (tmp_path / "bad.prm").write_text(text)
