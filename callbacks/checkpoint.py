@@ -1,7 +1,9 @@
 """The checkpoint that a run resumes from."""
 
 from pathlib import Path
+from typing import Any
 
+import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
@@ -18,17 +20,34 @@ class LastCheckpoint(Checkpoint):
     def __init__(self, path: str) -> None:
         self.path = Path(path)
         self._saved_step = -1
+        self._random_state: dict[str, Any] = {}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._saved_step = trainer.global_step
+        if self._random_state:
+            torch.set_rng_state(self._random_state["cpu"])
+            if pl_module.device.type == "cuda" and self._random_state["cuda"] is not None:
+                torch.cuda.set_rng_state(self._random_state["cuda"])
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if is_validating_in_fit(trainer):
             self._save(trainer)
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.enable_validation or not sum(trainer.num_val_batches):
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        # Saved any later, an epoch that was cut short would count as done.
+        validates = trainer.enable_validation and any(trainer.num_val_batches)
+        if not validates and (trainer.is_last_batch or trainer.should_stop):
             self._save(trainer)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the random state that dropout draws on."""
+        return {
+            "cpu": torch.get_rng_state(),
+            "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._random_state = state_dict
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)

@@ -1,5 +1,7 @@
 """Keeping the best model of a run."""
 
+import hashlib
+import logging
 import math
 from pathlib import Path
 from typing import Any, cast
@@ -9,6 +11,8 @@ from pytorch_lightning.trainer.states import TrainerFn
 
 from chartless.inference.storage import save_model
 from chartless.lightning_modules import ParserModule
+
+logger = logging.getLogger(__name__)
 
 
 def is_validating_in_fit(trainer: Trainer) -> bool:
@@ -25,16 +29,29 @@ class ModelExport(Callback):
     def __init__(self, folder: str) -> None:
         self.folder = Path(folder)
         self.best = -math.inf
+        self._dev_digest = ""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        data = cast(Any, trainer).datamodule
+        dev = "".join(map(str, data.trees("dev"))) if data.has("dev") else ""
+        digest = hashlib.sha256(dev.encode()).hexdigest()
+        if self.best > -math.inf and digest != self._dev_digest:
+            logger.warning("the dev trees have changed, so the best score so far no longer counts")
+            self.best = -math.inf
+        self._dev_digest = digest
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         # Lightning validates when it is asked to stop, but not on reaching its limits between two validations.
         last_epoch = trainer.max_epochs == trainer.current_epoch + 1 and trainer.is_last_batch
         if last_epoch or trainer.global_step == trainer.max_steps:
             trainer.should_stop = True
+        if trainer.should_stop and trainer.check_val_every_n_epoch:
+            trainer.check_val_every_n_epoch = 1
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # By `on_validation_end`, a weight-averaging callback would have swapped the validated weights out again.
         if is_validating_in_fit(trainer):
-            score = float(trainer.callback_metrics[cast(ParserModule, pl_module).monitor])
+            score = cast(ParserModule, pl_module).validation_score()
             # A tie goes to the later weights, which have had more training.
             if score >= self.best:
                 self._save(trainer, pl_module)
@@ -45,12 +62,12 @@ class ModelExport(Callback):
             self._save(trainer, pl_module)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best}
+        return {"best": self.best, "dev_digest": self._dev_digest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # Training may go on from another run's checkpoint, whose best model is not here.
         if self.folder.exists():
-            self.best = state_dict["best"]
+            self.best, self._dev_digest = state_dict["best"], state_dict["dev_digest"]
 
     def _save(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero:

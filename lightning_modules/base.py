@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeVar, cast
 import torch
 import torch.nn.functional as F
 from pytorch_lightning import LightningModule
+from pytorch_lightning.callbacks import StochasticWeightAveraging
 from pytorch_lightning.trainer.states import TrainerFn
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
@@ -80,10 +81,16 @@ class ParserModule(LightningModule):
         self.network = model.network
 
     def setup(self, stage: str) -> None:
-        data = cast(Any, self.trainer).datamodule
-        self.span_f1 = SpanF1(getattr(data, "params", "collins"))
-        if stage == TrainerFn.FITTING and self._model is None:
-            self.adopt(self.new_model(data.trees("train")))
+        if stage != TrainerFn.PREDICTING:
+            self.span_f1 = SpanF1(getattr(self._data, "params", "collins"))
+
+    def configure_model(self) -> None:
+        if self._is_fitting and self._model is None:
+            self.adopt(self.new_model(self._data.trees("train")))
+
+    def on_fit_start(self) -> None:
+        if any(isinstance(each, StochasticWeightAveraging) for each in cast(Any, self.trainer).callbacks):
+            raise InputError("StochasticWeightAveraging would replace the schedule; use EMAWeightAveraging")
 
     def new_model(self, trees: list[Tree]) -> SpanModel:
         """Return an untrained model for the labels, tags and words of the training trees."""
@@ -130,15 +137,19 @@ class ParserModule(LightningModule):
     def predict_step(self, batch: Batch, batch_idx: int) -> list[Tree]:
         return self.model.trees(batch, self.network(batch))
 
+    def validation_score(self) -> float:
+        """Return `monitor` for the validation that is ending. Every process must call this, or none."""
+        return float(self.span_f1.compute()["f1"])
+
     def on_validation_epoch_end(self) -> None:
-        f1 = self._log_figures("val")
-        if self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.sanity_checking:
-            cast(Schedule, self.lr_schedulers()).observe(f1)
+        if self._is_fitting and not self.trainer.sanity_checking:
+            cast(Schedule, self.lr_schedulers()).observe(self.validation_score())
+        self._log_figures("val")
 
     def on_test_epoch_end(self) -> None:
         self._log_figures("test")
 
-    def _log_figures(self, prefix: str) -> float:
+    def _log_figures(self, prefix: str) -> None:
         # The metrics have summed over all processes by now, so the logger must not average them again.
         figures = self.span_f1.compute()
         for name in _LOGGED:
@@ -146,7 +157,6 @@ class ParserModule(LightningModule):
         self.log(f"{prefix}_loss", self.mean_loss.compute())
         self.span_f1.reset()
         self.mean_loss.reset()
-        return float(figures["f1"])
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         # Lightning's mixed precision refuses to clip gradients for a fused optimiser.
@@ -161,6 +171,30 @@ class ParserModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.adopt(SpanModel.from_description(checkpoint.get(CHECKPOINT_KEY, {})))
+        if self._is_fitting:
+            self._check_continuation(checkpoint["hyper_parameters"])
+
+    def _check_continuation(self, stored: dict[str, Any]) -> None:
+        """Refuse options and labels that the checkpoint's network would silently ignore."""
+        for group in ("encoder", *self.network_options):
+            for name, value in stored[group].items():
+                if self.hparams[group][name] != value:
+                    raise InputError(f"model.{group}.{name} is {value} in the checkpoint, and cannot be changed")
+        known = self.model.collator.vocabulary
+        needed = Vocabulary.from_trees(self._data.trees("train"), tags=bool(known.tags))
+        if unknown := sorted({*needed.labels} - {*known.labels} | {*needed.tags} - {*known.tags}):
+            raise InputError(
+                f"the training trees have {len(unknown)} label(s) or tag(s) that the checkpoint cannot predict, "
+                f"first {unknown[0]!r}"
+            )
+
+    @property
+    def _data(self) -> Any:
+        return cast(Any, self.trainer).datamodule
+
+    @property
+    def _is_fitting(self) -> bool:
+        return self._trainer is not None and self._trainer.state.fn == TrainerFn.FITTING
 
 
 def _as_options(kind: type[Options], value: Any) -> Options:

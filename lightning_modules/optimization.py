@@ -46,15 +46,15 @@ def adamw(network: nn.Module, encoder: nn.Module, options: OptimizerOptions, *, 
     """Return AdamW over the network's trainable weights, of which the encoder's have a rate of their own."""
     in_encoder = set(encoder.parameters())
     head_lr = options.lr if options.head_lr is None else options.head_lr
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    # Grouped by role and not by value, so that a checkpoint fits whatever the rates are set to.
+    groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
     for weight in network.parameters():
         if weight.requires_grad:
-            setting = (
-                options.lr if weight in in_encoder else head_lr,
-                options.weight_decay if weight.ndim > 1 else 0.0,
-            )
-            groups.setdefault(setting, []).append(weight)
-    settings = [{"params": weights, "lr": lr, "weight_decay": decay} for (lr, decay), weights in groups.items()]
+            groups.setdefault((weight in in_encoder, weight.ndim > 1), []).append(weight)
+    settings = [
+        {"params": weights, "lr": options.lr if encodes else head_lr, "weight_decay": options.weight_decay * decays}
+        for (encodes, decays), weights in groups.items()
+    ]
     return torch.optim.AdamW(settings, betas=options.betas, fused=fused)
 
 

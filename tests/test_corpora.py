@@ -69,6 +69,21 @@ def test_two_copies_of_an_article_are_refused(tmp_path):
         words("ptb", tmp_path, "train")
 
 
+def test_named_splits_leave_out_backups_and_text_and_refuse_ambiguity(tmp_path):
+    write(tmp_path, {"train.trees": "kept", "train.trees.bak": "x", "en-valid/a.mrg": "valid"})
+    (tmp_path / "train.words").write_text("kept")
+    assert (words("auto", tmp_path, "train"), words("auto", tmp_path, "dev")) == ("kept", "valid")
+    write(tmp_path, {"train_dev.trees": "x"})
+    with pytest.raises(InputError, match="both train and dev"):
+        words("auto", tmp_path, "train")
+
+
+def test_missing_ptb_sections_are_reported(tmp_path, caplog):
+    write(tmp_path, {"wsj_0201.mrg": "x"})
+    assert words("ptb", tmp_path, "train") == "x"
+    assert "lacks 19 section(s), first 03" in caplog.text
+
+
 def test_a_folder_without_splits_holds_out_every_tenth_tree(tmp_path):
     write(tmp_path, {f"{n:02}.mrg": n for n in range(1, 21)})
     assert words("auto", tmp_path, "dev") == "10 20"

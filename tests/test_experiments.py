@@ -68,6 +68,7 @@ def test_predict_keeps_one_line_out_for_each_line_in(cli, runs, tmp_path):
     parsed = cli("parse", runs(), tmp_path / "text", "--tokenized", "--precision", "fp32")
     assert (predicted.status, predicted.out) == (1, parsed.out)
     assert "line 3" in predicted.err
+    assert cli("predict", "--output", runs(), "--data.predict", "-", stdin="\n \n")[:2] == (0, "\n\n")
 
 
 def test_a_checkpoint_brings_its_labels_and_does_not_override_the_decoder(cli, runs, toy, tmp_path, monkeypatch):
@@ -81,13 +82,47 @@ def test_a_checkpoint_brings_its_labels_and_does_not_override_the_decoder(cli, r
 
 
 @pytest.mark.parametrize("stop", [5, 8, 16])
-def test_a_resumed_run_equals_an_uninterrupted_one(cli, fit, stop):
-    whole = fit("--trainer.max_steps", 24, output="whole")
-    run = fit("--trainer.max_steps", stop)
+@pytest.mark.parametrize("validate", [True, False])
+def test_a_resumed_run_equals_an_uninterrupted_one(cli, fit, stop, validate):
+    options = ["--trainer.max_epochs", 3, "--model.encoder.dropout", 0.1, *([] if validate else ["--data.dev", "null"])]
+    whole = fit(*options, output="whole")
+    run = fit(*options, "--trainer.max_steps", stop)
     before = column(run, "val_f1")
-    assert cli("fit", "--output", run, "--resume", "--trainer.max_steps", 24).status == 0
+    assert cli("fit", "--output", run, "--resume", "--trainer.max_steps", -1).status == 0
     torch.testing.assert_close(weights(run), weights(whole), atol=0, rtol=0)
     assert column(run, "val_f1")[: len(before)] == before
+
+
+def test_a_resume_that_cannot_work_is_refused_and_harms_nothing(cli, fit, tmp_path):
+    run = fit("--trainer.max_epochs", 3)
+    config = (run / "config.yaml").read_text()
+    (tmp_path / "other").write_text("(X (Y owl))")
+    for flags, message in [
+        (["--model.head.width", 99], "model.head.width is 32 in the checkpoint"),
+        (["--data.train", tmp_path / "other"], "2 label(s) or tag(s) that the checkpoint cannot predict, first 'X'"),
+        (["--trainer.max_epochs", 1], "max_epochs"),
+    ]:
+        result = cli("fit", "--output", run, "--resume", *flags)
+        assert (result.status, (run / "config.yaml").read_text()) == (2, config)
+        assert message in result.err
+    flags = ["--trainer.max_epochs", 4, "--model.optimizer.head_lr", 0.5, "--data.dev", tmp_path / "other"]
+    assert "with dev F1 0.00" in cli("fit", "--output", run, "--resume", *flags).err
+
+
+def test_a_users_own_callbacks(cli, fit):
+    stopping = {"class_path": "EarlyStopping", "init_args": {"monitor": "val_f1", "mode": "max", "patience": 99}}
+    averaging = {"class_path": "EMAWeightAveraging", "init_args": {"decay": 0.5}}
+    run = fit("--trainer.callbacks", json.dumps(["ModelCheckpoint", stopping, averaging]))
+    best, last = max(column(run, "val_f1")), column(run, "val_f1")[-1]
+    assert json.loads(cli("validate", "--output", run).out)["val_f1"] == round(best, 2) > 0
+    from_checkpoint = cli("validate", "--output", run, "--ckpt_path", run / "checkpoints/last.ckpt")
+    assert json.loads(from_checkpoint.out)["val_f1"] == round(last, 2)
+
+
+def test_debugging_settings_do_not_outlive_their_fit(cli, fit):
+    assert not fit("--trainer.fast_dev_run", "true").exists()
+    run = fit("--trainer.max_epochs", 1, "--data.eval_batch_tokens", 20, "--trainer.limit_val_batches", 1)
+    assert json.loads(cli("validate", "--output", run).out)["val_sentences"] == 21
 
 
 class Crash(Callback):
@@ -138,6 +173,10 @@ def test_the_last_step_is_validated_even_between_two_validations(fit):
     assert len(column(run, "val_f1")) == 1
 
 
+def test_the_last_epoch_is_validated_whatever_the_interval(fit):
+    assert len(column(fit("--trainer.max_epochs", 3, "--trainer.check_val_every_n_epoch", 2), "val_f1")) == 2
+
+
 def test_early_stopping_and_the_plateau_schedule(fit):
     options = ["--model.optimizer.lr", 1e-9, "--model.optimizer.schedule", "plateau", "--trainer.log_every_n_steps", 1]
     run = fit("--patience", 3, "--model.optimizer.plateau_patience", 0, *options)
@@ -145,9 +184,13 @@ def test_early_stopping_and_the_plateau_schedule(fit):
     assert column(run, "lr")[-1] == pytest.approx(0.25e-9)
 
 
-def test_a_source_on_the_command_line_replaces_the_configs(fit, toy, monkeypatch):
+@pytest.mark.parametrize("later", ["name", "root", "config"])
+def test_a_later_source_replaces_an_earlier_one(fit, toy, tmp_path, monkeypatch, later):
     monkeypatch.chdir(toy.parent)
-    run = fit("--data.name", "auto", "--data.root", toy.name, "--trainer.max_steps", 1)
+    (tmp_path / "my.yaml").write_text(f"data: {{init_args: {{name: auto, root: {toy.name}}}}}")
+    root = ["--data.root", toy.name]
+    flags = {"name": ["--data.name", "auto", *root], "root": root, "config": ["-c", tmp_path / "my.yaml"]}[later]
+    run = fit(*flags, "--trainer.max_steps", 1)
     data = yaml.safe_load((run / "config.yaml").read_text())["data"]["init_args"]
     assert (data["train"], data["dev"], data["root"]) == (None, None, str(toy))
 
@@ -185,6 +228,7 @@ def test_every_shipped_config_trains(cli, toy, tmp_path, name):
         (["fit", "--config", "TINY", "--data.params", "absent.prm"], "absent.prm: no such file"),
         (["fit", "--config", "TINY", "--trainer.val_check_interval", 500], "val_check_interval"),
         (["fit", "--config", "TINY", "--model.optimizer.lr", 1e30], "the loss is nan"),
+        (["fit", "--config", "TINY", "--trainer.overfit_batches", 2], "overfit_batches is not supported"),
         (["test"], "give a run as --output"),
         (["test", "--ckpt_path", "TINY"], "cannot load the checkpoint"),
     ],

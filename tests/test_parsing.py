@@ -1,6 +1,7 @@
 """`chartless parse`, `Parser` and saved models."""
 
 import json
+import select
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 import torch
 
 from chartless import InputError, Parser
-from chartless.commands import parse
+from chartless.commands import lines as line_commands
 from chartless.inference import parser as parser_module
 from chartless.inference.hardware import has_fast_bf16
 from chartless.inference.storage import load_model, save_model
@@ -48,8 +49,8 @@ def test_a_parse_is_the_same_alone_and_in_a_batch(runs, model, decoder):
 
 
 def test_a_failed_line_keeps_its_place_and_the_job_goes_on(cli, runs, monkeypatch):
-    monkeypatch.setattr(parse, "_BLOCK_WORDS", 5)
-    lines = [b"the owl", b"a " * (MAX_WORDS + 1), b"caf\xe9", b"", b"x" * (MAX_LINE + 9), "a\u2028b c".encode()]
+    monkeypatch.setattr(line_commands, "_BLOCK_WORDS", 5)
+    lines = [b"the owl", b"a " * (MAX_WORDS + 1), b"caf\xe9", b"", b"x" * (MAX_LINE + 9), "a\u2028b\rc d".encode()]
     result = cli("parse", runs(), "--tokenized", stdin=b"\r\n".join(lines))
     assert result.status == 1
     assert [bool(line) for line in result.out.splitlines()] == [True, False, False, False, False, True]
@@ -74,6 +75,14 @@ def test_jsonl_spans_have_probabilities_if_the_model_gives_any(cli, runs, model)
         span["probability"] is None if model == "ChartParser" else 0 < span["probability"] <= 1
         for span in record["spans"]
     )
+
+
+def test_interactive_mode_answers_a_line_before_reading_the_next(runs):
+    command = [sys.executable, "-m", "chartless", "parse", runs(), "--tokenized", "--interactive"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        print("the owl", file=process.stdin, flush=True)
+        assert select.select([process.stdout], [], [], 120)[0]
+        assert "(NN owl)" in process.stdout.readline()
 
 
 def test_the_longest_sentence_allowed_is_parsed(runs):

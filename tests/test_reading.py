@@ -57,9 +57,10 @@ def test_files_as_people_save_them(cli, tmp_path, data):
         (b"(NNP New York)", "holds more than one word"),
         (b"\n( (S (NN a))\n( (S (NN b)))\n( (S (NN c))))", "line 2: the tree is never closed"),
         (b"(TOP (S (NN a))\n(TOP (S (NN b))))", "line 1: the tree is never closed"),
+        (b"(S (N a))\nS (N a) (V b))", "line 2: a ')' closes nothing"),
         (b"(NN " + b"a" * MAX_LINE + b")", "line 1: the line is longer than 1,000,000"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_malformed_file_is_refused_by_name(cli, tmp_path, data, message):
     (tmp_path / "bad").write_bytes(data)
@@ -79,6 +80,7 @@ def test_the_encoding_can_be_named(cli):
     [
         (f"Owls (part 1) :)\n{OWLS}", "outside any tree on 1 line(s), first line 1"),
         (f"<S ID=1>\n{OWLS}\n</S>", "outside any tree on 2 line(s)"),
+        (f"# note (see (x y))\n{OWLS}", "outside any tree"),
         (f"7\t{OWLS}", "outside any tree"),
         (f"{OWLS}\n( (S (-NONE- *)))", "skipped 1 tree(s) made only of empty elements or metadata, first on line 2"),
         (OWLS.replace("(VBP", "(SYM \u2009) (VBP"), "line 1: dropped a word made only of whitespace"),

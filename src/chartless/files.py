@@ -60,7 +60,7 @@ def scan_lines(source: Source, encoding: str | None = None) -> Iterator[Line]:
                     yield Line(number, "", f"the text is not {stream.encoding}; name its encoding with --encoding")
                 else:
                     # Joining files leaves byte order marks at the start of later lines too.
-                    yield Line(number, text.removesuffix("\n").removeprefix("\ufeff"))
+                    yield Line(number, text.rstrip("\r\n").removeprefix("\ufeff"))
     except UnicodeError as error:
         raise InputError(f"{name}: {error}; name the file's encoding with --encoding") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -82,10 +82,12 @@ def _open_text(source: Source, encoding: str | None, stack: ExitStack) -> io.Tex
     binary = cast(io.BufferedReader, opened)
     if binary.peek(2).startswith(b"\x1f\x8b"):
         binary = cast(io.BufferedReader, gzip.GzipFile(fileobj=binary))
-    head = binary.peek(4)
+    head = binary.peek(io.DEFAULT_BUFFER_SIZE)
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark)), encoding or "utf-8")
     try:
-        stream = io.TextIOWrapper(binary, encoding, errors="surrogateescape")
+        # A lone carriage return ends a line only in a file with no line feeds, so that line counts agree with `wc`.
+        newline = "\n" if b"\n" in head or b"\r" not in head else None
+        stream = io.TextIOWrapper(binary, encoding, errors="surrogateescape", newline=newline)
     except LookupError:
         raise InputError(f"there is no text encoding called {encoding!r}") from None
     stack.callback(stream.detach)  # or it would close standard input

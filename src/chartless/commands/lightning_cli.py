@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import torch
-import yaml
 from jsonargparse import ArgumentError
-from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
-from pytorch_lightning.callbacks import EarlyStopping, ProgressBar, TQDMProgressBar
+from pytorch_lightning import Callback, LightningDataModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar, TQDMProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from chartless.callbacks import LastCheckpoint, ModelExport, PredictionWriter
+from chartless.callbacks.config import ConfigWriter
 from chartless.callbacks.loggers import MetricsFile, WandbOptions, wandb_logger
 from chartless.commands.runs import Run, new_run_folder
+from chartless.commands.sources import flags_of, keep_last_source, make_paths_absolute
 from chartless.datamodules import TreebankDataModule
 from chartless.errors import InputError, first_line
 from chartless.inference.hardware import has_fast_bf16
@@ -25,7 +26,6 @@ from chartless.inference.model import SpanModel
 from chartless.inference.storage import load_model
 from chartless.lightning_modules import ChartParser, GradientDecoding, ParserModule, SpanClassifier
 from chartless.lightning_modules.base import CHECKPOINT_KEY
-from chartless.trees.parameters import STANDARD
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +38,6 @@ _TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
 }
 _MODULES = (SpanClassifier, GradientDecoding, ChartParser)
-_SOURCE_KEYS = ("train", "dev", "test", "name", "root", "dataset", "dataset_config")
-_PATH_KEYS = ("train", "dev", "test", "root", "predict")
 _DESCRIPTIONS = {
     "fit": "Train a model. RUN gets config.yaml, metrics.csv, checkpoints/ and the best model in model/.",
     "validate": "Score a run's best model on the dev split.",
@@ -118,28 +116,19 @@ class ChartlessCLI(LightningCLI):
             if not self.settings.output:
                 raise InputError("give a run as --output, or a checkpoint as --ckpt_path")
             self.loaded = load_model(self.run.folder)
-        if self.loaded is not None and not self._flags() & {"--model", "--model.class_path", "--config", "-c"}:
+        if self.loaded is not None and not flags_of(self.arguments) & {"--model", "--model.class_path", "--config"}:
             kind = next(each for each in _MODULES if each.network_type is type(self.loaded.network))
             self.settings.model.class_path = _class_path(kind)
         if self.arguments[0] == "fit" and not self.settings.resume and self.run.has_results():
             raise InputError(f"{self.run.folder} already holds a run; go on with --resume, or choose another --output")
 
-    def _flags(self) -> set[str]:
-        return {argument.partition("=")[0].replace(".init_args", "") for argument in self.arguments}
-
     def before_instantiate_classes(self) -> None:
-        """Let a source on the command line replace the configs', and make paths hold from any working folder."""
-        data = self.settings.data.init_args
-        given = {key for key in _SOURCE_KEYS if f"--data.{key}" in self._flags()}
-        if given & {"train", "name", "dataset"}:
-            for key in set(_SOURCE_KEYS) - given:
-                data[key] = None
-        for key in _PATH_KEYS:
-            if value := data.get(key):
-                data[key] = _absolute(value) if isinstance(value, str) else list(map(_absolute, value))
-        for key in ("params", "dataset"):
-            if (value := data.get(key)) and value not in STANDARD and os.path.exists(value):
-                data[key] = _absolute(value)
+        keep_last_source(self.settings.data.init_args, self.arguments)
+        make_paths_absolute(self.settings.data.init_args)
+        if self.settings.trainer.overfit_batches:
+            raise InputError(
+                "trainer.overfit_batches is not supported; give the same few trees as --data.train and --data.dev"
+            )
 
     def instantiate_classes(self) -> None:
         try:
@@ -152,35 +141,40 @@ class ChartlessCLI(LightningCLI):
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         config = dict(self._get(self.config_init, "trainer"))
         own = config["callbacks"] or []
-        callbacks = [*(own if isinstance(own, list) else [own]), *self._callbacks()]
+        own = own if isinstance(own, list) else [own]
+        # A fast_dev_run leaves nothing behind, so that the real run can follow it into the same folder.
+        self.keeps_run = self.subcommand == "fit" and not config["fast_dev_run"]
+        checkpointing = self.keeps_run and config["enable_checkpointing"] is not False
+        # Ours come first, so that the export sees the weights that were validated even if a callback swaps them.
+        callbacks = [
+            each for each in (*self._callbacks(own), *own) if checkpointing or not isinstance(each, Checkpoint)
+        ]
         if config["enable_progress_bar"] is not False and not any(isinstance(each, ProgressBar) for each in callbacks):
             callbacks.append(TQDMProgressBar(refresh_rate=1 if os.isatty(2) else 100))
-        if config["enable_checkpointing"] is False:
-            callbacks = [each for each in callbacks if not isinstance(each, LastCheckpoint)]
         config.update(
             callbacks=callbacks,
             logger=self._loggers(config["logger"]),
             precision=config["precision"] or self._precision(config["accelerator"]),
             default_root_dir=config["default_root_dir"] or str(self.run.folder),
-            enable_checkpointing=self.subcommand == "fit" and config["enable_checkpointing"] is not False,
+            enable_checkpointing=checkpointing,
         )
         return Trainer(**config)
 
-    def _callbacks(self) -> list[Callback]:
+    def _callbacks(self, own: list[Callback]) -> list[Callback]:
         if self.subcommand == "predict":
             return [PredictionWriter(self.results)]
-        if self.subcommand != "fit":
+        if not self.keeps_run:
             return []
         self.export = ModelExport(str(self.run.model))
         saved = self.settings.clone()
         for key in ("output", "resume", "ckpt_path"):
             saved.pop(key)
         callbacks = [
-            _SaveConfig(self._parser("fit").dump(saved, skip_none=False), self.run),
+            ConfigWriter(self._parser("fit").dump(saved, skip_none=False), self.run.config),
             self.export,
             LastCheckpoint(str(self.run.checkpoint)),
         ]
-        if self.settings.patience is not None:
+        if self.settings.patience is not None and not any(isinstance(each, EarlyStopping) for each in own):
             stopping = EarlyStopping(
                 self.model.monitor,
                 mode="max",
@@ -222,11 +216,15 @@ class ChartlessCLI(LightningCLI):
                 wandb.finish(exit_code=int(failed))
 
     def fit(self, **arguments: Any) -> None:
+        if self.keeps_run and not self.settings.resume and self.trainer.is_global_zero:
+            # Rows of an earlier attempt that failed before it saved anything.
+            self.run.metrics.unlink(missing_ok=True)
         self.trainer.fit(**arguments, weights_only=True)
-        if self.trainer.is_global_zero:
-            best = self.export.best
-            score = f"the best model, with dev F1 {best:.2f}," if best >= 0 else "the model, not validated,"
-            logger.info("%s is in %s. Try: chartless parse %s --tokenized", score, self.run.model, self.run.folder)
+        if self.keeps_run and self.trainer.is_global_zero:
+            score = f", with dev F1 {self.export.best:.2f}," if self.export.best >= 0 else ""
+            logger.info(
+                "the model%s is in %s. Try: chartless parse %s --tokenized", score, self.run.model, self.run.folder
+            )
 
     def validate(self, **arguments: Any) -> None:
         self._report(self.trainer.validate(**arguments, verbose=False, weights_only=True))
@@ -235,7 +233,11 @@ class ChartlessCLI(LightningCLI):
         self._report(self.trainer.test(**arguments, verbose=False, weights_only=True))
 
     def predict(self, **arguments: Any) -> None:
-        self.trainer.predict(**arguments, return_predictions=False, weights_only=True)
+        sentences = self.datamodule.sentences["words"]
+        if any(sentences):
+            self.trainer.predict(**arguments, return_predictions=False, weights_only=True)
+        elif self.trainer.is_global_zero:
+            self.results.write("\n" * len(sentences))
         self.status = 1 if self.datamodule.unparsable_lines else 0
 
     @rank_zero_only
@@ -244,26 +246,8 @@ class ChartlessCLI(LightningCLI):
             print(json.dumps({name: round(value, 2) for name, value in row.items()}), file=self.results)
 
 
-class _SaveConfig(Callback):
-    """Writes the full configuration to the run and its loggers, once the data and the encoder have proved usable."""
-
-    def __init__(self, text: str, run: Run) -> None:
-        self.text, self.run = text, run
-
-    @rank_zero_only
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.run.folder.mkdir(parents=True, exist_ok=True)
-        self.run.config.write_text(self.text, encoding="utf-8")
-        for each in trainer.loggers:
-            each.log_hyperparams(yaml.safe_load(self.text))
-
-
 def _class_path(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
-
-
-def _absolute(path: str) -> str:
-    return path if path == "-" else os.path.abspath(os.path.expanduser(path))
 
 
 def _checkpoint_model(path: str) -> SpanModel:

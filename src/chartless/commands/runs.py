@@ -12,6 +12,11 @@ from chartless.configs import find_config
 from chartless.errors import InputError
 from chartless.files import surviving_folder
 
+# How a run was trained must not limit how much of a split is evaluated, or on what machine.
+_EVALUATION_DEFAULTS = (
+    *(f"--trainer.limit_{stage}_batches=null" for stage in ("val", "test", "predict")),
+    *("--trainer.accelerator=auto", "--trainer.strategy=auto", "--trainer.devices=1", "--trainer.num_nodes=1"),
+)
 _NESTED_OPTION = re.compile(r"(--model\.\w+)\.(\w+)")
 
 
@@ -53,7 +58,7 @@ def complete_arguments(command: str, arguments: list[str]) -> list[str]:
         return completed
     run = Run(Path(known.output))
     if run.config.is_file():
-        return ["--config", str(run.config), *completed]
+        return [f"--config={run.config}", *(() if command == "fit" else _EVALUATION_DEFAULTS), *completed]
     if not any(argument.startswith(("-c", "--config", "--ckpt_path")) for argument in arguments):
         raise InputError(f"{run.folder} is not a run: it has no {run.config.name}")
     return completed

@@ -15,6 +15,7 @@ ROOT_LABELS = frozenset({"", "TOP", "ROOT", "VROOT"})
 # Only ASCII whitespace separates. The first two choices take a whole leaf or a labelled bracket in one step.
 _TOKEN = re.compile(r"\(([^\s()]+) ([^\s()]+)\)|\(([^\s()]*)|(\))|([^\s()]+)", re.ASCII)
 _TREE_START = re.compile(r"\(\s*[^\s()]*\s*(\(|$)")
+_TREE_END = re.compile(r"\([^\s()]+ [^\s()]+\)\s*\)")
 
 
 class RawTree(NamedTuple):
@@ -50,7 +51,9 @@ def parse_brackets(lines: Iterable[tuple[int, str]], name: str) -> Iterator[RawT
     for number, line in lines:
         if not stack and (text := line.lstrip()) and text[0] not in "()":
             # In a title such as "Treebank (part 1)" the brackets are prose; in "7<tab>(S (NP ..." they are a tree.
-            found = _TREE_START.search(line)
+            found = None if text[0] == "#" else _TREE_START.search(line)
+            if not found and text[0] != "#" and line.count(")") > line.count("(") and _TREE_END.search(line):
+                raise refuse(number, "a ')' closes nothing")
             prose, line = (line[: found.start()], line[found.start() :]) if found else (line, "")
             outside.add(number, prose)
         for tag, word, label, close, atom in _TOKEN.findall(line):

@@ -1,5 +1,6 @@
 """The standard splits of known treebanks, in the folders that their publishers ship."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -10,9 +11,11 @@ from chartless.errors import InputError
 from chartless.files import read_lines, scan_lines
 from chartless.trees.cleaning import Dialect
 from chartless.trees.download import DOWNLOADS, fetch_split
-from chartless.trees.paths import files_under, read_paths
+from chartless.trees.paths import name_some, read_paths, treebank_files, visible_files
 from chartless.trees.reading import read_trees
 from chartless.trees.tree import Tree
+
+logger = logging.getLogger(__name__)
 
 Split = Literal["train", "dev", "test"]
 CorpusName = Literal["craft", "icon", "ptb", "ctb", "spmrl", "auto"]
@@ -54,6 +57,13 @@ def read_split(
     files = _LAYOUTS[layout](folder, split)
     if not files:
         raise InputError(f"{folder}: found no {split} files; {_EXPECTED[layout]}")
+    if _LAYOUTS[layout] is _named:
+        files = treebank_files(files, str(folder))
+        if len(files) > 1:
+            logger.info("%s: the %s split is %s", folder, split, name_some(files))
+    sections = {int(match[1]) for path in files if (match := _PTB_FILE.match(path.name))}
+    if layout == "ptb" and sections and (absent := set(_PTB_SECTIONS[split]) - sections):
+        logger.warning("%s: the %s split lacks %d section(s), first %02d", folder, split, len(absent), min(absent))
     if missing := [path for path in files if not path.is_file()]:
         raise InputError(f"{folder}: the {split} split lacks {len(missing)} of {len(files)} files, first {missing[0]}")
     return (
@@ -71,11 +81,7 @@ def has_split(name: CorpusName, root: str | None, split: Split) -> bool:
 
 
 def _matching(folder: Path, pattern: re.Pattern[str]) -> list[tuple[re.Match[str], Path]]:
-    return [(match, path) for path in _all_files(folder) if (match := pattern.fullmatch(path.name))]
-
-
-def _all_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.is_file())
+    return [(match, path) for path in visible_files(folder) if (match := pattern.fullmatch(path.name))]
 
 
 def _once_each(files: list[Path]) -> list[Path]:
@@ -119,12 +125,15 @@ def _spmrl(folder: Path, split: Split) -> list[Path]:
 
 def _named(folder: Path, split: Split) -> list[Path]:
     """Return the files and subfolders with the split's name in theirs, such as `train.txt` or `en-dev/`."""
-    entries = [
-        entry
-        for entry in sorted(folder.glob("[!.]*"))
-        if SPLIT_NAMES[split].intersection(re.split(r"[\W_\d]+", entry.name.lower()))
-    ]
-    return [path for entry in entries for path in (files_under(entry) if entry.is_dir() else [entry])]
+    candidates = []
+    for entry in sorted(folder.glob("[!.]*")):
+        parts = re.split(r"[\W_\d]+", entry.name.lower())
+        splits = [name for name, spellings in SPLIT_NAMES.items() if spellings.intersection(parts)]
+        if split in splits and len(splits) > 1:
+            raise InputError(f"{entry} is named for both {' and '.join(splits)}; give each split's files yourself")
+        if split in splits:
+            candidates += visible_files(entry) if entry.is_dir() else [entry]
+    return candidates
 
 
 _LAYOUTS: dict[str, Callable[[Path, Split], list[Path]]] = {
@@ -155,6 +164,7 @@ def _held_out(folder: Path, split: Split, dialect: Dialect, encoding: str | None
         raise InputError(f"{folder} has no test split; name the test trees yourself")
     trees = read_paths([str(folder)], dialect=dialect, encoding=encoding)
     if split == "dev":
+        logger.info("%s has no splits, so every tenth tree is held out as dev", folder)
         return islice(trees, _DEV_EVERY - 1, None, _DEV_EVERY)
     return (tree for number, tree in enumerate(trees, 1) if number % _DEV_EVERY)
 

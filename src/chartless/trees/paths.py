@@ -16,7 +16,9 @@ from chartless.trees.tree import Tree
 logger = logging.getLogger(__name__)
 
 _TREE_SUFFIXES = frozenset({".fid", ".mrg", ".prd", ".psd", ".ptb", ".tree", ".trees"})
-_DOCUMENT = re.compile(r"(^|\.)(readme|licen[cs]e|copying|changelog|sha256sums)\b|\.md$", re.IGNORECASE)
+_DOCUMENT_OR_BACKUP = re.compile(
+    r"(^|\.)(readme|licen[cs]e|copying|changelog|sha256sums)\b|\.(md|bak|orig)$|~$", re.IGNORECASE
+)
 _OPENS_TREE = re.compile(r"\s*\(|.*\([^\s()]+ \([^\s()]+ ")
 
 
@@ -30,22 +32,18 @@ def expand(pattern: str) -> list[Path]:
     """Return the files of a path, folder or glob, in name order. A file named outright is always among them."""
     path = Path(pattern).expanduser()
     if path.is_dir():
-        return files_under(path)
+        return treebank_files(visible_files(path), pattern)
     if path.exists():
         return [path]
     matches = [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]
     if not matches:
         raise InputError(f"{pattern}: no such file or folder")
-    files = (file for match in matches for file in (_visible_files(match) if match.is_dir() else [match]))
+    files = (file for match in matches for file in (visible_files(match) if match.is_dir() else [match]))
     return treebank_files(dict.fromkeys(files), pattern)
 
 
-def files_under(folder: Path) -> list[Path]:
-    return treebank_files(_visible_files(folder), str(folder))
-
-
 def treebank_files(candidates: Iterable[Path], origin: str) -> list[Path]:
-    """Leave out, with a warning, the licences, lists and other files that lie among a treebank's own."""
+    """Leave out, with a warning, the licences, backups and other files that lie among a treebank's own."""
     found: list[Path] = []
     others: list[Path] = []
     for path in candidates:
@@ -53,19 +51,22 @@ def treebank_files(candidates: Iterable[Path], origin: str) -> list[Path]:
     if not found:
         raise InputError(f"{origin}: no file of bracketed trees found")
     if others:
-        names = ", ".join(path.name for path in others[:8]) + (", ..." if len(others) > 8 else "")
-        logger.warning("%s: skipped %d file(s) that hold no trees: %s", origin, len(others), names)
+        logger.warning("%s: skipped %d file(s) that are no treebank: %s", origin, len(others), name_some(others))
     return found
 
 
-def _visible_files(folder: Path) -> list[Path]:
+def name_some(paths: list[Path]) -> str:
+    return ", ".join(path.name for path in paths[:8]) + (", ..." if len(paths) > 8 else "")
+
+
+def visible_files(folder: Path) -> list[Path]:
     # Unlike Path.rglob, glob leaves out hidden files and follows linked folders.
     paths = (folder / name for name in glob.glob("**", root_dir=folder, recursive=True))
     return sorted(path for path in paths if path.is_file())
 
 
 def _holds_trees(path: Path) -> bool:
-    if _DOCUMENT.search(path.name):
+    if _DOCUMENT_OR_BACKUP.search(path.name):
         return False
     if _TREE_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes):
         return True

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from chartless.errors import InputError
-from chartless.files import Source, scan_lines, source_name
+from chartless.files import Source, scan_lines
 from chartless.trees.words import check_sentence, split_words
 
 
 class Sentence(NamedTuple):
-    """One line's words. A line that cannot be parsed has none, and an `error` that names the file, line and cause."""
+    """One line's words. A line that cannot be parsed has none, and an `error` that says why."""
 
+    number: int
     words: list[str]
     error: str | None = None
 
@@ -23,4 +24,4 @@ def read_sentences(source: Source, encoding: str | None = None) -> Iterator[Sent
             check_sentence(words)
         except InputError as error:
             problem = str(error)
-        yield Sentence([], f"{source_name(source)}, line {number}: {problem}") if problem else Sentence(words)
+        yield Sentence(number, [] if problem else words, problem)

@@ -67,16 +67,18 @@ class Tree:
             del stack[len(stack) - closed :]
         return stack[0]
 
-    def __str__(self) -> str:
-        if not self.words:
-            return ""
-        parts = [f"({ROOT}"]
+    def brackets(self) -> str:
+        """Return the bracketed form without `TOP`."""
+        parts = []
         for opened, tag, word, closed in self._leaves():
             parts += [f"({label}" for label in opened]
             # NLTK reads a backslash before a bracket as an escape.
             gap = " " if word.endswith("\\") else ""
             parts.append(f"({tag} {written_form(word)}{gap}){')' * closed}")
-        return " ".join(parts) + ")"
+        return " ".join(parts)
+
+    def __str__(self) -> str:
+        return f"({ROOT} {self.brackets()})" if self.words else ""
 
     def __repr__(self) -> str:
         return f"<Tree {self}>"
