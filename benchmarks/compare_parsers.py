@@ -1,13 +1,12 @@
 """F1 and speed of saved models under each decoder, timed side by side from words to trees."""
 
 import argparse
-import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import get_args
 
 import torch
+from timing import rate, time_jobs
 
 from chartless import Parser, read_trees
 from chartless.decoding.decoders import Decoder
@@ -48,19 +47,11 @@ def main() -> None:
         if name == options.models[0]:
             jobs[name, "encoder alone"] = partial(run_encoder, model, sentences)
 
-    seconds: dict[tuple[str, str], list[float]] = {key: [] for key in jobs}
-    for number in range(options.rounds):
-        for key in list(jobs)[:: -1 if number % 2 else 1]:
-            start = time.perf_counter()
-            jobs[key]()
-            seconds[key].append(time.perf_counter() - start)
-
+    seconds = time_jobs(jobs, options.rounds)
     print(f"{len(gold)} sentences, fp32, {torch.get_num_threads()} threads, median of {options.rounds} (and range)\n")
     print("| Model | Decoder | F1 | Sentences/s |\n|---|---|--:|--:|")
     for key, times in seconds.items():
-        rates = [len(gold) / each for each in times]
-        speed = f"{statistics.median(rates):.0f} ({min(rates):.0f}-{max(rates):.0f})"
-        print(f"| {key[0]} | {key[1]} | {f1.get(key, '')} | {speed} |")
+        print(f"| {key[0]} | {key[1]} | {f1.get(key, '')} | {rate(len(gold), times)} |")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import random
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import strategies as st
@@ -17,6 +18,7 @@ from chartless.lightning_modules import (
     HeadOptions,
     SpanClassifier,
 )
+from chartless.pcfg.grammar import Grammar
 from chartless.trees.reading import numbered_trees
 from chartless.trees.tree import Span, Tree
 
@@ -139,3 +141,41 @@ def random_trees(draw, words=ANY_WORD, length=None):
 
     grow(0, len(sentence))
     return Tree(tuple(sentence), tuple(draw(st.sampled_from(["NN", "VB", ","])) for _ in sentence), tuple(phrases))
+
+
+AMBIGUOUS = "0.3 S -> A A\n0.2 S -> S A\n0.5 S -> a\n0.2 A -> A A\n0.1 A -> S S\n0.3 A -> a\n0.4 A -> b"
+
+
+def small_grammar(seed):
+    """Three symbols and three words, with about half of the possible rules."""
+    draw = np.random.default_rng(seed)
+    binary = draw.random((3, 3, 3)) * (draw.random((3, 3, 3)) < 0.4)
+    lexicon = draw.random((3, 3)) * (np.eye(3) + (draw.random((3, 3)) < 0.3))
+    totals = binary.sum((1, 2)) + lexicon.sum(0)
+    binary /= totals[:, None, None]
+    return Grammar(("S", "A", "B"), ("a", "b", "c"), np.argwhere(binary), binary[binary > 0], lexicon / totals)
+
+
+def all_parses(grammar, words, like=None):
+    """Enumerate a sentence's trees with their probabilities; with `like`, only those made of that tree's nodes."""
+    allowed = like and {*like.phrases, *((at, at + 1, tag) for at, tag in enumerate(like.tags))}
+    rules = list(zip(grammar.rules.tolist(), grammar.probabilities.tolist(), strict=True))
+
+    @cache
+    def derive(start, end, symbol):
+        name = grammar.symbols[symbol]
+        if allowed and (start, end, name) not in allowed:
+            return []
+        if end - start == 1:
+            probability = grammar.lexicon[grammar.words.index(words[start]), symbol]
+            return [(f"({name} {words[start]})", probability)] if probability else []
+        return [
+            (f"({name} {one} {other})", probability * p * q)
+            for (parent, left, right), probability in rules
+            if parent == symbol
+            for middle in range(start + 1, end)
+            for one, p in derive(start, middle, left)
+            for other, q in derive(middle, end, right)
+        ]
+
+    return {tree_of(text): probability for text, probability in derive(0, len(words), 0)}

@@ -1,0 +1,1 @@
+"""Probabilistic context-free grammars: files, generation, sampling and exact charts. Nothing here imports torch."""

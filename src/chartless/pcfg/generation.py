@@ -1,0 +1,85 @@
+"""Random grammars, as Clark and Fijalkow (2021) make them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chartless.errors import InputError
+from chartless.pcfg.grammar import START, Floats, Grammar, Integers, productive, reachable
+from chartless.pcfg.lengths import WSJ_LENGTHS, em_step
+
+_LEXICAL_SIGMA = 3.0
+# EM drives unneeded rules towards 0. This keeps them in the grammar, and clear of slow subnormal arithmetic.
+_LEAST_PROBABILITY = 1e-100
+
+
+@dataclass(frozen=True, kw_only=True)
+class GrammarRecipe:
+    """A random grammar's size.
+
+    Args:
+        nonterminals: The start symbol included.
+        terminals: Words to draw from. Those that get no rule are left out.
+        em_steps: Fewer leave sentences too short, and then the grammar too ambiguous.
+        lengths: The target's count of sentences of 1 word, 2 words and so on.
+    """
+
+    nonterminals: int = 20
+    terminals: int = 5_000
+    binary_rules: int = 400
+    lexical_rules: int = 5_000
+    em_steps: int = 1_000
+    lengths: Sequence[float] = WSJ_LENGTHS
+
+    def __post_init__(self) -> None:
+        if self.nonterminals < 2 or self.terminals < 1 or self.em_steps < 1:
+            raise InputError("a random grammar needs at least 2 nonterminals, 1 terminal and 1 step of EM")
+        possible = {
+            "binary": self.nonterminals * (self.nonterminals - 1) ** 2,
+            "lexical": self.nonterminals * self.terminals,
+        }
+        for kind, count in (("binary", self.binary_rules), ("lexical", self.lexical_rules)):
+            if not 1 <= count <= possible[kind]:
+                raise InputError(f"these symbols allow from 1 to {possible[kind]:,} {kind} rules, not {count:,}")
+        if not any(self.lengths[1:]):
+            raise InputError("the lengths to fit must include sentences of two or more words")
+
+
+def random_grammar(recipe: GrammarRecipe, seed: int) -> Grammar:
+    """Draw distinct rules uniformly, trim useless symbols, fit the lengths, and weight words log-normally."""
+    random = np.random.default_rng(seed)
+    count = recipe.nonterminals
+    # The start symbol is never a child.
+    drawn = np.sort(random.choice(count * (count - 1) ** 2, recipe.binary_rules, replace=False))
+    rules = np.stack(np.unravel_index(drawn, (count, count - 1, count - 1)), axis=1) + np.array([0, 1, 1])
+    weights = np.zeros((recipe.terminals, count))
+    cells = random.choice(weights.size, recipe.lexical_rules, replace=False)
+    weights.flat[cells] = random.lognormal(sigma=_LEXICAL_SIGMA, size=len(cells))
+
+    rules = rules[productive(rules, weights.sum(0) > 0)[rules].all(1)]
+    kept = reachable(rules, count)
+    rules = (np.cumsum(kept) - 1)[rules[kept[rules[:, 0]]]]
+    if not len(rules):
+        raise InputError(f"seed {seed} leaves {START} with no usable binary rule; try another seed, or more rules")
+    words = np.flatnonzero(weights[:, kept].any(1))
+    weights = weights[np.ix_(words, kept)]
+
+    probabilities, lexical = _fit_lengths(rules, weights, recipe)
+    lexicon = np.divide(weights * lexical, weights.sum(0), out=np.zeros_like(weights), where=weights > 0)
+    symbols = (START, *(f"NT{symbol}" for symbol in np.flatnonzero(kept)[1:]))
+    grammar = Grammar(symbols, tuple(f"w{word}" for word in words), rules, probabilities, lexicon)
+    grammar.check()
+    return grammar
+
+
+def _fit_lengths(rules: Integers, weights: Floats, recipe: GrammarRecipe) -> tuple[Floats, Floats]:
+    """Run EM on the grammar whose words are merged into one, from uniform probabilities."""
+    has_words = weights.sum(0) > 0
+    choices = np.bincount(rules[:, 0], minlength=len(has_words)) + has_words
+    probabilities, lexical = 1 / choices[rules[:, 0]], has_words / choices
+    target = np.array([0, *recipe.lengths]) / sum(recipe.lengths)
+    for _ in range(recipe.em_steps):
+        probabilities, lexical = em_step(rules, probabilities, lexical, target)
+        probabilities, lexical = probabilities.clip(_LEAST_PROBABILITY), lexical.clip(_LEAST_PROBABILITY) * has_words
+    return probabilities, lexical

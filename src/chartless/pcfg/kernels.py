@@ -1,0 +1,198 @@
+"""Compiled chart algorithms over a block of sentences of one length.
+
+A chart is `[span length - 1, symbol, start * sentences + sentence]`, in log space. For one span length and one split,
+the left and the right parts of every start in every sentence are then two contiguous rows, so the innermost loops
+vectorise even for a single sentence. Only pairs of children that have a rule are visited.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Integers
+
+# Parses whose log-probabilities are this close are tied, whatever order their terms were added in.
+_TIE = 1e-9
+
+
+class RuleTable(NamedTuple):
+    """Binary rules grouped by their children: those of pair `p` are `first[p]` to `first[p + 1]`."""
+
+    pairs: Integers
+    first: Integers
+    parents: Integers
+    log_probabilities: Floats
+
+
+def _maximum_instruction(context: Any, one: Any, other: Any) -> Any:
+    """LLVM compiles `x[i] = max(x[i], y)` to a masked store, several times slower on AMD than its own maximum."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        double = arguments[0].type
+        maximum = builder.module.declare_intrinsic("llvm.maxnum", [double], ir.FunctionType(double, [double, double]))
+        return builder.call(maximum, arguments, fastmath=("nnan", "nsz"))
+
+    return numba.float64(numba.float64, numba.float64), generate
+
+
+_larger: Callable[[float, float], float] = intrinsic(_maximum_instruction)
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _exp(x: float) -> float:
+    """exp(x) for x <= 0, as exp(x / 64) ** 64, to a relative 1e-13. Unlike the library's, it vectorises."""
+    y = -_larger(-_larger(x, -40.0), 0.0) / 64
+    total = 1.0
+    for order in range(15, 0, -1):
+        total = 1.0 + total * y * (1.0 / order)
+    for _ in range(6):
+        total *= total
+    return total if x > -40.0 else 0.0
+
+
+@numba.njit(cache=True, nogil=True)
+def _new_chart(words: Floats) -> Floats:
+    """Start a chart from the words' log-probabilities `(symbols, length, sentences)`."""
+    symbols, length, sentences = words.shape
+    chart = np.empty((length, symbols, length * sentences))
+    chart[0] = words.reshape(symbols, length * sentences)
+    for row in range(1, length):
+        chart[row, :, : (length - row) * sentences] = IMPOSSIBLE
+    return chart
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _best_split(chart: Floats, row: int, left: int, right: int, sentences: int, best: Floats) -> None:
+    """Set `best` to the highest sum, over splits, of the two children's scores."""
+    _, symbols, cells = chart.shape
+    flat, size = chart.reshape(-1), np.uint64(len(best))
+    # Offsets into one array are cheaper than a view for each row, and only unsigned ones vectorise.
+    lefts, left_step = left * cells, symbols * cells
+    rights, right_step = ((row - 1) * symbols + right) * cells + sentences, sentences - symbols * cells
+    for i in range(size):
+        best[i] = IMPOSSIBLE
+    # Two splits a pass halve the traffic on `best`. Taking the last one twice does no harm to a maximum.
+    for one in range(0, row, 2):
+        two = min(one + 1, row - 1)
+        a, b = np.uint64(lefts + one * left_step), np.uint64(rights + one * right_step)
+        c, d = np.uint64(lefts + two * left_step), np.uint64(rights + two * right_step)
+        for i in range(size):
+            best[i] = _larger(best[i], _larger(flat[a + i] + flat[b + i], flat[c + i] + flat[d + i]))
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def viterbi_chart(words: Floats, table: RuleTable) -> Floats:
+    """Return each span's best log-probability under each symbol."""
+    _, length, sentences = words.shape
+    chart = _new_chart(words)
+    for row in range(1, length):
+        best = np.empty((length - row) * sentences)
+        for pair in range(len(table.pairs)):
+            _best_split(chart, row, table.pairs[pair, 0], table.pairs[pair, 1], sentences, best)
+            for rule in range(table.first[pair], table.first[pair + 1]):
+                cells, weight = chart[row, table.parents[rule]], table.log_probabilities[rule]
+                for i in range(len(best)):
+                    cells[i] = _larger(cells[i], best[i] + weight)
+    return chart
+
+
+@numba.njit(cache=True, nogil=True)
+def best_derivations(chart: Floats, rules: Integers, log_probabilities: Floats) -> Integers:
+    """Read `(sentences, 2 x length - 1, 3)` nodes in bracket order from a Viterbi chart; zeros where there is no parse.
+
+    Ties go to the first rule, and then to the leftmost split.
+    """
+    length, symbols, cells = chart.shape
+    sentences = cells // length
+    first_rule = np.searchsorted(rules[:, 0], np.arange(symbols + 1))
+    derivations = np.zeros((sentences, 2 * length - 1, 3), np.int64)
+    for sentence in range(sentences):
+        if chart[length - 1, 0, sentence] < IMPOSSIBLE / 2:
+            continue
+        nodes = derivations[sentence]
+        nodes[0] = 0, length, 0
+        for node in range(len(nodes)):
+            start, end, symbol = nodes[node]
+            size, at = end - start, start * sentences + sentence
+            pending, needed = size > 1, chart[size - 1, symbol, at] - _TIE
+            for rule in range(first_rule[symbol], first_rule[symbol + 1]):
+                if not pending:
+                    break
+                left, right = rules[rule, 1], rules[rule, 2]
+                for split in range(1, size):
+                    children = chart[split - 1, left, at] + chart[size - split - 1, right, at + split * sentences]
+                    if children + log_probabilities[rule] >= needed:
+                        nodes[node + 1] = start, start + split, left
+                        nodes[node + 2 * split] = start + split, end, right
+                        pending = False
+                        break
+    return derivations
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def inside_chart(words: Floats, table: RuleTable) -> Floats:
+    """Return each span's total log-probability under each symbol. Every sum is scaled by its own largest term."""
+    symbols, length, sentences = words.shape
+    chart = _new_chart(words)
+    for row in range(1, length):
+        size = (length - row) * sentences
+        peaks, sums = np.empty((len(table.pairs), size)), np.zeros((len(table.pairs), size))
+        for pair in range(len(table.pairs)):
+            left, right, peak, total = table.pairs[pair, 0], table.pairs[pair, 1], peaks[pair], sums[pair]
+            _best_split(chart, row, left, right, sentences, peak)
+            for split in range(row):
+                a, b = chart[split, left], chart[row - 1 - split, right, (split + 1) * sentences :]
+                for i in range(size):
+                    total[i] += _exp(a[i] + b[i] - peak[i])
+            for rule in range(table.first[pair], table.first[pair + 1]):
+                cells, weight = chart[row, table.parents[rule]], table.log_probabilities[rule]
+                for i in range(size):
+                    cells[i] = _larger(cells[i], peak[i] + weight)
+        totals = np.zeros((symbols, size))
+        for pair in range(len(table.pairs)):
+            peak, total = peaks[pair], sums[pair]
+            for rule in range(table.first[pair], table.first[pair + 1]):
+                cells, weight = chart[row, table.parents[rule]], table.log_probabilities[rule]
+                scaled = totals[table.parents[rule]]
+                for i in range(size):
+                    scaled[i] += total[i] * _exp(peak[i] + weight - cells[i])
+        for symbol in range(symbols):
+            for i in range(size):
+                if chart[row, symbol, i] > IMPOSSIBLE / 2:
+                    chart[row, symbol, i] += np.log(totals[symbol, i])
+    return chart
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def marginal_chart(inside: Floats, table: RuleTable) -> Floats:
+    """Return each span's probability of being each symbol, by handing each parent's down to its children."""
+    length, _, cells = inside.shape
+    sentences = cells // length
+    marginals = np.zeros_like(inside)
+    for sentence in range(sentences):
+        marginals[length - 1, 0, sentence] = inside[length - 1, 0, sentence] > IMPOSSIBLE / 2
+    for row in range(length - 1, 0, -1):
+        size = (length - row) * sentences
+        peak, share, flow = np.empty(size), np.empty(size), np.empty(size)
+        for pair in range(len(table.pairs)):
+            left, right = table.pairs[pair, 0], table.pairs[pair, 1]
+            _best_split(inside, row, left, right, sentences, peak)
+            share[:] = 0
+            for rule in range(table.first[pair], table.first[pair + 1]):
+                parent, weight = table.parents[rule], table.log_probabilities[rule]
+                above, whole = marginals[row, parent], inside[row, parent]
+                for i in range(size):
+                    share[i] += above[i] * _exp(peak[i] + weight - whole[i])
+            for split in range(row):
+                other, shift = row - 1 - split, (split + 1) * sentences
+                a, b = inside[split, left], inside[other, right, shift:]
+                for i in range(size):
+                    flow[i] = share[i] * _exp(a[i] + b[i] - peak[i])
+                for child in (marginals[split, left, 0:], marginals[other, right, shift:]):
+                    for i in range(size):
+                        child[i] += flow[i]
+    return marginals

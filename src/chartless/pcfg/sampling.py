@@ -1,0 +1,90 @@
+"""Sampling sentences with their derivations, and estimating a grammar's ambiguity from them."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from chartless.pcfg.charts import ExactParser
+from chartless.pcfg.grammar import Floats, Grammar, Integers
+from chartless.pcfg.lengths import length_distribution
+from chartless.trees.tree import Tree
+
+
+class Sample(NamedTuple):
+    """A derivation, and the log of its probability together with its words."""
+
+    tree: Tree
+    log_prob: float
+
+
+def samples(grammar: Grammar, *, seed: int, min_length: int = 1, max_length: int = 30) -> Iterator[Sample]:
+    """Yield without end from the grammar's distribution over sentences of the allowed lengths.
+
+    The length is drawn first and the derivation given it, so nothing is rejected and rare lengths cost no more.
+    """
+    distribution, chart = length_distribution(grammar, min_length, max_length)
+    random = np.random.default_rng(seed)
+    first_rule = np.searchsorted(grammar.rules[:, 0], np.arange(len(grammar.symbols) + 1))
+    lengths, cumulative = distribution.cumsum(), np.ascontiguousarray(grammar.lexicon.T.cumsum(1))
+    while True:
+        length = int(lengths.searchsorted(random.random() * lengths[-1], side="right"))
+        nodes, words, log_prob = _derive(
+            random.random(2 * length - 1),
+            grammar.rules,
+            grammar.probabilities,
+            first_rule,
+            grammar.lexicon,
+            cumulative,
+            chart,
+        )
+        yield Sample(grammar.tree([grammar.words[word] for word in words.tolist()], nodes.tolist()), log_prob)
+
+
+def conditional_entropy(
+    grammar: Grammar, *, count: int, seed: int, min_length: int = 1, max_length: int = 30
+) -> tuple[float, float]:
+    """Estimate H(tree | sentence) in nats (Khalighinejad et al., section 5.1). Returns it with its standard error."""
+    drawn = list(islice(samples(grammar, seed=seed, min_length=min_length, max_length=max_length), count))
+    inside = ExactParser(grammar).log_inside([sample.tree.words for sample in drawn])
+    surprises = np.array(inside) - [sample.log_prob for sample in drawn]
+    return max(0.0, float(surprises.mean())), float(surprises.std(ddof=1) / np.sqrt(count))
+
+
+@numba.njit(cache=True)
+def _derive(
+    draws: Floats,
+    rules: Integers,
+    probabilities: Floats,
+    first_rule: Integers,
+    lexicon: Floats,
+    cumulative: Floats,
+    chart: Floats,
+) -> tuple[Integers, Integers, float]:
+    """Expand the start symbol over a known length, with one uniform draw for each node."""
+    length = (len(draws) + 1) // 2
+    nodes, words, log_prob = np.empty((len(draws), 3), np.int64), np.empty(length, np.int64), 0.0
+    nodes[0] = 0, length, 0
+    for node in range(len(nodes)):
+        start, end, symbol = nodes[node]
+        size = end - start
+        if size == 1:
+            words[start] = np.searchsorted(cumulative[symbol], draws[node] * cumulative[symbol, -1], side="right")
+            log_prob += np.log(lexicon[words[start], symbol])
+            continue
+        # If rounding leaves some of the draw unspent, the last possible choice stands.
+        remaining, chosen, split = draws[node] * chart[size, symbol], 0, 0
+        for rule in range(first_rule[symbol], first_rule[symbol + 1]):
+            for left in range(1, size):
+                weight = probabilities[rule] * chart[left, rules[rule, 1]] * chart[size - left, rules[rule, 2]]
+                if weight > 0 and remaining >= 0:
+                    remaining, chosen, split = remaining - weight, rule, left
+            if remaining < 0:
+                break
+        log_prob += np.log(probabilities[chosen])
+        # In bracket order the right child comes after the 2 x split - 1 nodes of the left one.
+        nodes[node + 1] = start, start + split, rules[chosen, 1]
+        nodes[node + 2 * split] = start + split, end, rules[chosen, 2]
+    return nodes, words, log_prob
