@@ -6,7 +6,7 @@ vectorise even for a single sentence. Only pairs of children that have a rule ar
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numba
 import numpy as np
@@ -39,7 +39,7 @@ def _maximum_instruction(context: Any, one: Any, other: Any) -> Any:
     return numba.float64(numba.float64, numba.float64), generate
 
 
-_larger: Callable[[float, float], float] = intrinsic(_maximum_instruction)
+_larger = cast(Callable[[float, float], float], intrinsic(_maximum_instruction))
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
