@@ -86,15 +86,19 @@ def wandb_logger(options: WandbOptions, run: Path, job: str) -> WandbLogger | No
             "Weights & Biases is set to online, but there is no API key. "
             "Run `wandb login`, set WANDB_API_KEY, or use --wandb.mode offline"
         )
-    return WandbLogger(
+    quiet: dict[str, Any] = {"console": "off", "quiet": True, "silent": mode != "online"}
+    logger = WandbLogger(
         name=options.name or run.resolve().name,
         save_dir=str(run),
         project=options.project or os.environ.get("WANDB_PROJECT") or "chartless",
         entity=options.entity,
         job_type=job,
         mode=mode,
-        settings=wandb.Settings(console="off", quiet=True, silent=mode != "online", login_timeout=1, init_timeout=30),
+        settings=wandb.Settings(**quiet, git_root=os.getcwd(), login_timeout=1, init_timeout=30),
     )
+    # Lightning always passes this setting, and wandb warns that it has no effect.
+    logger._wandb_init.pop("anonymous", None)
+    return logger
 
 
 def _has_credentials(host: str) -> bool:

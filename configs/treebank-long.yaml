@@ -1,4 +1,4 @@
-# Stack on treebank-quick for a more accurate parser: a deeper encoder, and about three times the sentences.
+# Stack on treebank-quick for a more accurate parser: a deeper encoder, and four times the sentences.
 model:
   init_args:
     encoder:

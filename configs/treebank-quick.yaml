@@ -22,7 +22,7 @@ data:
     name: craft
     batch_tokens: 384
 trainer:
-  max_steps: 2400
+  max_steps: 1600
   max_epochs: -1
   val_check_interval: 800
   check_val_every_n_epoch: null

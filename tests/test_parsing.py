@@ -10,14 +10,14 @@ import nltk
 import pytest
 import torch
 
-from chartless import InputError, Parser
+from chartless import InputError, Parser, read_trees
 from chartless.commands import lines as line_commands
 from chartless.inference import parser as parser_module
 from chartless.inference.hardware import has_fast_bf16
 from chartless.inference.storage import load_model, save_model
 from chartless.limits import MAX_LINE, MAX_WORDS
 from chartless.trees.words import written_form
-from support import assert_well_formed, cases, toy_treebank, trees_of
+from support import DATA, assert_well_formed, cases, toy_treebank, trees_of
 
 SENTENCES = [tree.words for tree in trees_of(toy_treebank(30, seed=9))]
 
@@ -177,6 +177,13 @@ def test_a_failed_or_killed_save_leaves_the_previous_model(folder, monkeypatch):
     assert list(folder.parent.iterdir()) == [folder]
     folder.rename(folder.with_name(".model.old"))
     assert Parser.from_pretrained(folder).parse(SENTENCES) == expected
+
+
+def test_a_model_of_the_first_format_still_gives_the_same_trees():
+    # Never regenerate this fixture: it stands for the models that users have stored.
+    expected = list(read_trees(DATA / "format-1.trees"))
+    parser = Parser.from_pretrained(DATA / "format-1", precision="fp32")
+    assert parser.parse(tree.words for tree in expected) == expected
 
 
 def test_a_hub_id_is_downloaded(folder, monkeypatch):
