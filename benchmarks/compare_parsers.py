@@ -20,6 +20,7 @@ BATCH_TOKENS = 1024
 
 def run_encoder(model: SpanModel, sentences: list[tuple[str, ...]]) -> None:
     """Tokenize and encode, and no more: no parser on this encoder can be faster."""
+    model.network.eval()
     sizes = [model.collator.tokenizer.size(words) for words in sentences]
     with torch.no_grad():
         for numbers in bucket(range(len(sentences)), sizes, BATCH_TOKENS):
@@ -38,14 +39,15 @@ def main() -> None:
     jobs: dict[tuple[str, str], Callable[[], object]] = {}
     f1: dict[tuple[str, str], str] = {}
     for name in options.models:
-        model = load_model(name)
         for decoder in get_args(Decoder):
-            parser = Parser(model, decoder=decoder, device="cpu", precision="fp32", batch_tokens=BATCH_TOKENS)
+            parser = Parser.from_pretrained(
+                name, decoder=decoder, device="cpu", precision="fp32", batch_tokens=BATCH_TOKENS
+            )
             jobs[name, decoder] = partial(parser.parse, sentences)
             # This pass is also the warm-up.
             f1[name, decoder] = f"{SpanF1()(parser.parse(sentences), gold)['f1']:.2f}"
         if name == options.models[0]:
-            jobs[name, "encoder alone"] = partial(run_encoder, model, sentences)
+            jobs[name, "encoder alone"] = partial(run_encoder, load_model(name), sentences)
 
     seconds = time_jobs(jobs, options.rounds)
     print(f"{len(gold)} sentences, fp32, {torch.get_num_threads()} threads, median of {options.rounds} (and range)\n")

@@ -8,7 +8,7 @@ from pytorch_lightning import Trainer
 from chartless import Parser
 from chartless.datamodules import TreebankDataModule
 from chartless.encoding.spans import SpanIndex
-from chartless.inference.storage import save_model
+from chartless.inference.storage import load_model, save_model
 from chartless.lightning_modules import GradientOptions, HeadOptions, OptimizerOptions, ParserModule
 from chartless.networks.factored_attention import FactoredAttention, FactoredAttentionOptions
 from support import FEW_TREES, VARIANTS, assert_well_formed, tiny_encoder, tiny_module, trees_of
@@ -73,7 +73,12 @@ def test_a_saved_model_reloads_to_the_same_scores(fitted, tmp_path):
         parser = Parser.from_pretrained(tmp_path / "model", precision="fp32", device="cpu")
         assert parser.parse(SENTENCES) == TREES
     model.network.cpu().eval()
-    assert torch.equal(span_scores(parser._model, SENTENCES), span_scores(model, SENTENCES))
+    reloaded = load_model(tmp_path / "model")
+    reloaded.network.eval()
+    assert torch.equal(span_scores(reloaded, SENTENCES), span_scores(model, SENTENCES))
+    torch.testing.assert_close(
+        span_scores(parser._model, SENTENCES), span_scores(model, SENTENCES), atol=1e-4, rtol=1e-4
+    )
 
 
 def test_a_checkpoint_loads_safely_with_no_data(fitted, tmp_path):

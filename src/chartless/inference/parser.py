@@ -72,7 +72,10 @@ class Parser:
             precision: `auto` is bf16 where the hardware has it, except for gradient decoding.
             batch_tokens: The most padded subwords in a batch. If unset, a size that suits the device.
         """
-        return cls(load_model(source), decoder=decoder, device=device, precision=precision, batch_tokens=batch_tokens)
+        model = load_model(source)
+        if model.network.differentiates_encoder:
+            model.network.encoder.fix_for_parsing()
+        return cls(model, decoder=decoder, device=device, precision=precision, batch_tokens=batch_tokens)
 
     def parse(self, sentences: Iterable[Sequence[str]]) -> list[Tree]:
         """Return a tree for each list of words, in order. An empty list gives a tree with no words.

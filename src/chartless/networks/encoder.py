@@ -4,7 +4,7 @@ import inspect
 import json
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,6 +80,12 @@ class WordEncoder(nn.Module):
 
     def freeze_embeddings(self) -> None:
         self.transformer.get_input_embeddings().requires_grad_(False)
+
+    def fix_for_parsing(self) -> None:
+        """Give up training, so that a gradient of activations keeps no attention maps or inputs for the weights."""
+        self.requires_grad_(False)
+        with suppress(ValueError):  # some architectures have no fused attention
+            self.transformer.set_attn_implementation("sdpa")
 
     def describe(self) -> dict[str, Any]:
         """Return the configuration for `rebuild_encoder`, as plain JSON values."""
