@@ -7,16 +7,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.trainer.states import TrainerFn
 
 from chartless.inference.storage import save_model
-from chartless.lightning_modules import ParserModule
+from chartless.lightning_modules.base import ParserModule, is_validating_in_fit
 
 logger = logging.getLogger(__name__)
-
-
-def is_validating_in_fit(trainer: Trainer) -> bool:
-    return trainer.state.fn == TrainerFn.FITTING and not trainer.sanity_checking
 
 
 class ModelExport(Callback):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 import torch.nn.functional as F
-from pytorch_lightning import LightningModule
+from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import StochasticWeightAveraging
 from pytorch_lightning.trainer.states import TrainerFn
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
@@ -142,7 +142,7 @@ class ParserModule(LightningModule):
         return float(self.span_f1.compute()["f1"])
 
     def on_validation_epoch_end(self) -> None:
-        if self._is_fitting and not self.trainer.sanity_checking:
+        if is_validating_in_fit(self.trainer):
             cast(Schedule, self.lr_schedulers()).observe(self.validation_score())
         self._log_figures("val")
 
@@ -195,6 +195,10 @@ class ParserModule(LightningModule):
     @property
     def _is_fitting(self) -> bool:
         return self._trainer is not None and self._trainer.state.fn == TrainerFn.FITTING
+
+
+def is_validating_in_fit(trainer: Trainer) -> bool:
+    return trainer.state.fn == TrainerFn.FITTING and not trainer.sanity_checking
 
 
 def _as_options(kind: type[Options], value: Any) -> Options:

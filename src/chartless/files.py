@@ -18,6 +18,8 @@ from chartless.limits import MAX_LINE
 
 Source = str | os.PathLike[str]
 STDIN = "-"
+# The folder in which a run keeps its saved model.
+RUN_MODEL = "model"
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _BYTE_ORDER_MARKS = (

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from chartless.configs import find_config
 from chartless.errors import InputError
-from chartless.files import surviving_folder
+from chartless.files import RUN_MODEL, surviving_folder
 
 # How a run was trained must not limit how much of a split is evaluated, or on what machine.
 _EVALUATION_DEFAULTS = (
@@ -38,7 +38,7 @@ class Run:
 
     @property
     def model(self) -> Path:
-        return self.folder / "model"
+        return self.folder / RUN_MODEL
 
     def has_results(self) -> bool:
         return self.checkpoint.exists() or surviving_folder(self.model).exists()

@@ -9,10 +9,9 @@ import safetensors.torch
 import torch
 
 from chartless.errors import InputError, first_line
-from chartless.files import Source, replacing_folder, surviving_folder
+from chartless.files import RUN_MODEL, Source, replacing_folder, surviving_folder
 from chartless.inference.model import SpanModel, check_format
 
-RUN_MODEL = "model"
 _MANIFEST, _ENCODER, _TOKENIZER, _WEIGHTS = "chartless.json", "encoder.json", "tokenizer.json", "model.safetensors"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
