@@ -11,7 +11,7 @@ import numpy as np
 
 from chartless.errors import InputError
 from chartless.pcfg import kernels
-from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Grammar, log_of
+from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Grammar, Integers, log_of
 from chartless.trees.tree import Tree
 from chartless.trees.words import check_sentence
 
@@ -63,6 +63,21 @@ class ExactParser:
             ]
 
         return self._in_blocks(sentences, run)
+
+    def derivations(self, word_ids: Integers) -> Integers:
+        """Return the trees of `parse` for `(sentences, length)` word ids, as `(sentences, 2 x length - 1, 3)` nodes.
+
+        A node is `(start, end, symbol)`. They are in bracket order, and all zero for a sentence with no parse.
+        """
+
+        def run(block: Integers) -> Integers:
+            words = np.ascontiguousarray(self._lexicon[block].transpose(2, 1, 0))
+            chart = kernels.viterbi_chart(words, self._table)
+            return kernels.best_derivations(chart, self.grammar.rules, self._log_probabilities)
+
+        size = max(1, _BLOCK_WORDS // word_ids.shape[1])
+        with ThreadPoolExecutor(self._threads) as pool:
+            return np.concatenate(list(pool.map(run, np.split(word_ids, range(size, len(word_ids), size)))))
 
     def log_inside(self, sentences: Sentences) -> list[float]:
         """Return each sentence's log-probability, summed over its trees."""
