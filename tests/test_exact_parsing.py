@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chartless import InputError
+from chartless.decoding import torch_struct_cky
 from chartless.decoding.pcfg_charts import TorchCharts
 from chartless.pcfg.charts import ExactParser
 from chartless.pcfg.grammar_files import read_grammar
@@ -102,6 +103,18 @@ def test_ties_go_to_the_leftmost_split_whatever_the_block_or_threads(write):
     expected = tree_of("(S (S a) (S (S b) (S (S b) (S (S a) (S b)))))")
     for threads, copies in [(1, 1), (3, 200)]:
         assert {parse.tree for parse in ExactParser(grammar, threads=threads).parse([words] * copies)} == {expected}
+
+
+@pytest.mark.skipif(not torch_struct_cky.is_available(), reason="torch-struct is not installed")
+@settings(max_examples=30)
+@given(seed=st.integers(0, 99), sentences=SENTENCES)
+def test_torch_struct_finds_trees_that_score_the_same(seed, sentences):
+    grammar = small_grammar(seed)
+    with torch.inference_mode():
+        found = torch_struct_cky.TorchStructCKY(grammar, torch.device("cpu")).parse(sentences)
+    for words, (tree, log_prob), exact in zip(sentences, found, ExactParser(grammar).parse(sentences), strict=True):
+        assert log_prob == pytest.approx(exact.log_prob, abs=1e-4)
+        assert log(all_parses(grammar, words)[tree] if tree else 0) == pytest.approx(exact.log_prob, abs=1e-4)
 
 
 def test_the_command_reports_failed_lines_and_goes_on(cli, write):
