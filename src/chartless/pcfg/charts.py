@@ -2,24 +2,32 @@
 
 import math
 import os
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from chartless.errors import InputError
+from chartless.limits import MAX_WORDS
 from chartless.pcfg import kernels
 from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Grammar, Integers, log_of
-from chartless.trees.tree import Tree
+from chartless.pcfg.rough_charts import plan_of
+from chartless.pcfg.vectors import LANES
+from chartless.pcfg.viterbi import LONGEST_SHARED, best_derivations
+from chartless.trees.tree import Span, Tree
 from chartless.trees.words import check_sentence
 
+Job = TypeVar("Job")
 Result = TypeVar("Result")
 Sentences = Sequence[Sequence[str]]
 
-# Words in a block: enough to fill the vector units, and few enough for its chart to stay in the cache.
+# Words in a block for the inside algorithm: enough to fill the vector units, with a chart that stays in the cache.
 _BLOCK_WORDS = 384
+# Words that a thread parses at a time: a few milliseconds' work, which dwarfs the cost of handing it out.
+_PART_WORDS = 4096
 
 
 class Parse(NamedTuple):
@@ -45,48 +53,55 @@ class ExactParser:
         self._threads = threads or (
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         )
-        self._lexicon, self._log_probabilities = log_of(grammar.lexicon), log_of(grammar.probabilities)
+        self._lexicon, self._plan = np.ascontiguousarray(log_of(grammar.lexicon)), plan_of(grammar)
+        self._valid_ids = _valid_ids(grammar.words)
         pairs, which = grammar.pairs
         order = np.argsort(which, kind="stable")
         first = np.searchsorted(which[order], np.arange(len(pairs) + 1))
-        self._table = kernels.RuleTable(pairs, first, grammar.rules[order, 0], self._log_probabilities[order])
+        self._table = kernels.RuleTable(pairs, first, grammar.rules[order, 0], log_of(grammar.probabilities)[order])
 
     def parse(self, sentences: Sentences) -> list[Parse]:
         """Return each sentence's most probable tree. Ties go to the first rule, and then to the leftmost split."""
+        ids, lengths = self._word_ids(sentences)
+        symbols, offsets = self.grammar.symbols, np.cumsum(lengths) - lengths
+        spans = _Spans(symbols)
 
-        def run(block: Sentences, words: Floats) -> list[Parse]:
-            chart = kernels.viterbi_chart(words, self._table)
-            derivations = kernels.best_derivations(chart, self.grammar.rules, self._log_probabilities).tolist()
-            return [
-                Parse(self.grammar.tree(sentence, nodes) if score > -math.inf else None, score)
-                for sentence, nodes, score in zip(block, derivations, _roots(chart), strict=True)
-            ]
+        def run(numbers: Integers) -> list[Parse]:
+            sizes = lengths[numbers]
+            ends = np.cumsum(sizes)
+            places = np.arange(ends[-1]) + np.repeat(offsets[numbers] - (ends - sizes), sizes)
+            nodes, scores = best_derivations(self._lexicon[ids[places]], sizes, self._plan)
+            block = [sentences[number] for number in numbers.tolist()]
+            return _parses(block, nodes, scores.tolist(), spans)
 
-        return self._in_blocks(sentences, run)
+        order = np.argsort(-lengths, kind="stable")
+        return self._in_order([order[part] for part in _parts(lengths[order])], run)
 
     def derivations(self, word_ids: Integers) -> Integers:
         """Return the trees of `parse` for `(sentences, length)` word ids, as `(sentences, 2 x length - 1, 3)` nodes.
 
         A node is `(start, end, symbol)`. They are in bracket order, and all zero for a sentence with no parse.
         """
+        count, length = word_ids.shape
+        if not length:
+            raise InputError("a sentence needs at least one word")
+        lengths, nodes = np.full(count, length), np.empty((count, 2 * length - 1, 3), np.int64)
 
-        def run(block: Integers) -> Integers:
-            words = np.ascontiguousarray(self._lexicon[block].transpose(2, 1, 0))
-            chart = kernels.viterbi_chart(words, self._table)
-            return kernels.best_derivations(chart, self.grammar.rules, self._log_probabilities)
+        def run(part: slice) -> None:
+            found, _ = best_derivations(self._lexicon[word_ids[part].reshape(-1)], lengths[part], self._plan)
+            nodes[part] = found.reshape(-1, 2 * length - 1, 3)
 
-        size = max(1, _BLOCK_WORDS // word_ids.shape[1])
-        with ThreadPoolExecutor(self._threads) as pool:
-            return np.concatenate(list(pool.map(run, np.split(word_ids, range(size, len(word_ids), size)))))
+        self._map(run, _parts(lengths))
+        return nodes
 
     def log_inside(self, sentences: Sentences) -> list[float]:
         """Return each sentence's log-probability, summed over its trees."""
-        return self._in_blocks(sentences, lambda _, words: _roots(kernels.inside_chart(words, self._table)))
+        return self._in_blocks(sentences, lambda words: _roots(kernels.inside_chart(words, self._table)))
 
     def marginals(self, sentences: Sentences) -> list[Floats]:
         """Return for each sentence the probability of each labelled span, as `[start, end, symbol]`."""
 
-        def run(block: Sentences, words: Floats) -> list[Floats]:
+        def run(words: Floats) -> list[Floats]:
             symbols, length, count = words.shape
             chart = kernels.marginal_chart(kernels.inside_chart(words, self._table), self._table)
             start, end = np.triu_indices(length + 1, 1)
@@ -98,33 +113,101 @@ class ExactParser:
 
         return self._in_blocks(sentences, run)
 
-    def _in_blocks(self, sentences: Sentences, run: Callable[[Sentences, Floats], list[Result]]) -> list[Result]:
-        by_length = defaultdict(list)
+    def _word_ids(self, sentences: Sentences) -> tuple[Integers, Integers]:
+        """Return the ids of all the words, one sentence after another, and the sentences' lengths."""
+        # Looking a word up among the valid ones checks it too. Only if that fails is each sentence examined.
+        with suppress(KeyError, TypeError):
+            lengths = np.fromiter(map(len, sentences), np.int64)
+            if ((lengths > 0) & (lengths <= MAX_WORDS)).all() and not any(isinstance(each, str) for each in sentences):
+                return np.fromiter(map(self._valid_ids.__getitem__, chain.from_iterable(sentences)), np.int64), lengths
         ids = []
-        for number, words in enumerate(sentences):
+        for number, words in enumerate(sentences, 1):
             try:
                 check_sentence(words)
                 if not words:
                     raise InputError("it has no words")
-                ids.append(self.grammar.word_ids(words))
+                ids += self.grammar.word_ids(words)
             except InputError as error:
-                raise InputError(f"sentence {number + 1}: {error}") from None
-            by_length[len(words)].append(number)
-        blocks = []
-        # Longest first, so that no thread is left with a long block at the end.
-        for length, numbers in sorted(by_length.items(), reverse=True):
-            size = max(1, _BLOCK_WORDS // length)
-            blocks += [numbers[offset : offset + size] for offset in range(0, len(numbers), size)]
+                raise InputError(f"sentence {number}: {error}") from None
+        return np.array(ids, np.int64), np.fromiter(map(len, sentences), np.int64)
 
-        def run_block(numbers: list[int]) -> list[Result]:
-            words = self._lexicon[np.array([ids[number] for number in numbers])].transpose(2, 1, 0)
-            return run([sentences[number] for number in numbers], np.ascontiguousarray(words))
+    def _in_blocks(self, sentences: Sentences, run: Callable[[Floats], list[Result]]) -> list[Result]:
+        """Call `run` on the words' log-probabilities `(symbols, length, sentences)`, for blocks of one length."""
+        ids, lengths = self._word_ids(sentences)
+        offsets, blocks = np.cumsum(lengths) - lengths, []
+        for length in np.unique(lengths)[::-1].tolist():
+            numbers, size = np.flatnonzero(lengths == length), max(1, _BLOCK_WORDS // length)
+            blocks += np.split(numbers, range(size, len(numbers), size))
 
-        results: dict[int, Result] = {}
+        def run_block(numbers: Integers) -> list[Result]:
+            words = self._lexicon[ids[offsets[numbers, None] + np.arange(lengths[numbers[0]])]]
+            return run(np.ascontiguousarray(words.transpose(2, 1, 0)))
+
+        return self._in_order(blocks, run_block)
+
+    def _in_order(self, blocks: list[Integers], run: Callable[[Integers], list[Result]]) -> list[Result]:
+        """Call `run` on each block of sentence numbers, and return its results by number."""
+        found = list(chain.from_iterable(self._map(run, blocks)))
+        return [found[place] for place in np.argsort(np.concatenate(blocks)).tolist()] if blocks else []
+
+    def _map(self, run: Callable[[Job], Result], jobs: list[Job]) -> list[Result]:
+        """Jobs should come longest first, so that no thread is left with a long one at the end."""
+        if self._threads == 1 or len(jobs) < 2:
+            return list(map(run, jobs))
         with ThreadPoolExecutor(self._threads) as pool:
-            for numbers, found in zip(blocks, pool.map(run_block, blocks), strict=True):
-                results.update(zip(numbers, found, strict=True))
-        return [results[number] for number in range(len(ids))]
+            return list(pool.map(run, jobs))
+
+
+class _Spans(dict[int, Span]):
+    """Makes each distinct span once, since looking one up by its key is many times cheaper."""
+
+    def __init__(self, symbols: Sequence[str]) -> None:
+        self.symbols = symbols
+
+    def keys_of(self, nodes: Integers) -> Integers:
+        return (nodes[:, 0] * (MAX_WORDS + 1) + nodes[:, 1]) * len(self.symbols) + nodes[:, 2]
+
+    def __missing__(self, key: int) -> Span:
+        place, symbol = divmod(key, len(self.symbols))
+        span = self[key] = Span(*divmod(place, MAX_WORDS + 1), self.symbols[symbol])
+        return span
+
+
+def _parses(sentences: Sentences, nodes: Integers, scores: list[float], spans: _Spans) -> list[Parse]:
+    """Build what `Grammar.tree` would from the results of `best_derivations`, with no Python step for each node."""
+    sizes = nodes[:, 1] - nodes[:, 0]
+    tags = tuple(np.array(spans.symbols, object)[nodes[:, 2][sizes == 1]].tolist())
+    phrases = tuple(map(spans.__getitem__, spans.keys_of(nodes)[sizes > 1].tolist()))
+    parses, tag, phrase = [], 0, 0
+    for words, score in zip(sentences, scores, strict=True):
+        tree = None
+        if score > -math.inf:
+            length = len(words)
+            tree = Tree(words, tags[tag : tag + length], phrases[phrase : phrase + length - 1])
+            tag, phrase = tag + length, phrase + length - 1
+        parses.append(Parse(tree, score))
+    return parses
+
+
+def _parts(lengths: Integers) -> list[slice]:
+    """Cut sentences of descending lengths into runs that are each worth a thread's time."""
+    parts, first = [], 0
+    while first < len(lengths):
+        length = int(lengths[first])
+        size = max(1, _PART_WORDS // (length * LANES)) * LANES if length <= LONGEST_SHARED else 1
+        parts.append(slice(first, first + size))
+        first += size
+    return parts
+
+
+def _valid_ids(words: Sequence[str]) -> dict[str, int]:
+    """Return the ids of those words that a sentence may hold."""
+    ids = {}
+    for index, word in enumerate(words):
+        with suppress(InputError):
+            check_sentence([word])
+            ids[word] = index
+    return ids
 
 
 def _roots(chart: Floats) -> list[float]:

@@ -1,4 +1,4 @@
-"""Compiled chart algorithms over a block of sentences of one length.
+"""The compiled inside algorithm and span marginals, over a block of sentences of one length.
 
 A chart is `[span length - 1, symbol, start * sentences + sentence]`, in log space. For one span length and one split,
 the left and the right parts of every start in every sentence are then two contiguous rows, so the innermost loops
@@ -14,9 +14,6 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Integers
-
-# Parses whose log-probabilities are this close are tied, whatever order their terms were added in.
-_TIE = 1e-9
 
 
 class RuleTable(NamedTuple):
@@ -82,55 +79,6 @@ def _best_split(chart: Floats, row: int, left: int, right: int, sentences: int, 
         c, d = np.uint64(lefts + two * left_step), np.uint64(rights + two * right_step)
         for i in range(size):
             best[i] = _larger(best[i], _larger(flat[a + i] + flat[b + i], flat[c + i] + flat[d + i]))
-
-
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def viterbi_chart(words: Floats, table: RuleTable) -> Floats:
-    """Return each span's best log-probability under each symbol."""
-    _, length, sentences = words.shape
-    chart = _new_chart(words)
-    for row in range(1, length):
-        best = np.empty((length - row) * sentences)
-        for pair in range(len(table.pairs)):
-            _best_split(chart, row, table.pairs[pair, 0], table.pairs[pair, 1], sentences, best)
-            for rule in range(table.first[pair], table.first[pair + 1]):
-                cells, weight = chart[row, table.parents[rule]], table.log_probabilities[rule]
-                for i in range(len(best)):
-                    cells[i] = _larger(cells[i], best[i] + weight)
-    return chart
-
-
-@numba.njit(cache=True, nogil=True)
-def best_derivations(chart: Floats, rules: Integers, log_probabilities: Floats) -> Integers:
-    """Read `(sentences, 2 x length - 1, 3)` nodes in bracket order from a Viterbi chart; zeros where there is no parse.
-
-    Ties go to the first rule, and then to the leftmost split.
-    """
-    length, symbols, cells = chart.shape
-    sentences = cells // length
-    first_rule = np.searchsorted(rules[:, 0], np.arange(symbols + 1))
-    derivations = np.zeros((sentences, 2 * length - 1, 3), np.int64)
-    for sentence in range(sentences):
-        if chart[length - 1, 0, sentence] < IMPOSSIBLE / 2:
-            continue
-        nodes = derivations[sentence]
-        nodes[0] = 0, length, 0
-        for node in range(len(nodes)):
-            start, end, symbol = nodes[node]
-            size, at = end - start, start * sentences + sentence
-            pending, needed = size > 1, chart[size - 1, symbol, at] - _TIE
-            for rule in range(first_rule[symbol], first_rule[symbol + 1]):
-                if not pending:
-                    break
-                left, right = rules[rule, 1], rules[rule, 2]
-                for split in range(1, size):
-                    children = chart[split - 1, left, at] + chart[size - split - 1, right, at + split * sentences]
-                    if children + log_probabilities[rule] >= needed:
-                        nodes[node + 1] = start, start + split, left
-                        nodes[node + 2 * split] = start + split, end, right
-                        pending = False
-                        break
-    return derivations
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)

@@ -1,0 +1,111 @@
+"""Compiled Viterbi charts in float32, for up to `LANES` sentences at once, one in each lane of a vector.
+
+A cell holds one span's best scores, as `[symbol, lane]`. The spans of one start are consecutive cells, and those of the
+current end are copied to consecutive cells after the chart, so the left and the right parts of a span's splits are two
+runs of memory. With fewer sentences than `LANES` a vector runs over into the following symbols. That is harmless, since
+symbols are written in ascending order and a cell ends in enough slack.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Grammar, Integers, log_of
+from chartless.pcfg.vectors import LANES, RULE_STEP, WIDEST_TILE, Singles, max_over_rules, max_over_splits
+
+
+class Plan(NamedTuple):
+    """A grammar's binary rules in their own order, each symbol's padded with impossible ones, and in tiles.
+
+    Attributes:
+        first_rule: The rules of symbol `s` are `first_rule[s]` to `first_rule[s + 1]`.
+        children: `(left, right)` of each rule.
+        log_probabilities: Of each rule.
+        excess: What is taken from every log-probability in a rough chart, so that none is positive.
+        weights: Each rule's score in a rough chart.
+        tiles: Runs of a left child and some of its right children, which go through the splits together.
+        first_tile: The tiles with `w` right children fill `tiles[first_tile[w - 1] : first_tile[w]]`.
+        vectors: Where `max_over_splits` leaves the result for each rule's children.
+    """
+
+    first_rule: Integers
+    children: Integers
+    log_probabilities: Floats
+    excess: float
+    weights: Singles
+    tiles: Integers
+    first_tile: Integers
+    vectors: Integers
+
+
+def plan_of(grammar: Grammar) -> Plan:
+    """Arrange a grammar's rules for the vector loops."""
+    pairs, which = grammar.pairs
+    groups = [np.flatnonzero(pairs[:, 0] == left) for left in np.unique(pairs[:, 0])]
+    parts = sorted((part for group in groups for part in np.array_split(group, -(-len(group) // WIDEST_TILE))), key=len)
+    tiles = np.array([symbol for part in parts for symbol in (pairs[part[0], 0], *pairs[part, 1])], np.int64)
+    first_tile = np.cumsum(
+        [(width + 1) * sum(len(part) == width for part in parts) for width in range(WIDEST_TILE + 1)]
+    )
+    ranks = np.argsort([pair for part in parts for pair in part])
+
+    parents = grammar.rules[:, 0]
+    padded = -(-np.bincount(parents, minlength=len(grammar.symbols)) // RULE_STEP) * RULE_STEP
+    first_rule, count = np.append(0, np.cumsum(padded)), padded.sum()
+    places = first_rule[parents] + np.arange(len(parents)) - np.searchsorted(parents, parents)
+    children, vectors, logs = np.zeros((count, 2), np.int64), np.zeros(count, np.int64), np.full(count, IMPOSSIBLE)
+    children[places], vectors[places] = grammar.rules[:, 1:], ranks[which] * LANES
+    logs[places] = log_of(grammar.probabilities)
+    excess = float(np.log(max(grammar.probabilities.max(initial=1), grammar.lexicon.max(initial=1))))
+    return Plan(first_rule, children, logs, excess, (logs - excess).astype(np.float32), tiles, first_tile, vectors)
+
+
+@numba.njit(cache=True, nogil=True)
+def cell_of(start: int, end: int, length: int) -> int:
+    """Return which cell holds a span, in a chart for `length` words."""
+    return (start * (2 * length - start + 1) >> 1) + end - start - 1
+
+
+@numba.njit(cache=True, nogil=True)
+def cell_size(symbols: int, lanes: int) -> int:
+    return (symbols - 1) * lanes + LANES
+
+
+def chart_size(length: int, symbols: int, lanes: int) -> int:
+    """Return how many numbers `fill_chart` needs room for: a cell for each span, and another for each word."""
+    return length * (length + 3) // 2 * ((symbols - 1) * lanes + LANES)
+
+
+@numba.njit(cache=True, nogil=True)
+def fill_chart(chart: Singles, words: Floats, offsets: Integers, plan: Plan) -> None:
+    """Score every span of the sentences `words[offsets[lane] : offsets[lane + 1]]`, the first of them the longest.
+
+    Args:
+        chart: Flat, with room for `chart_size` numbers.
+        words: Each word's log-probability under each symbol, `(words, symbols)`.
+    """
+    first_rule, _, _, excess, weights, symbol_tiles, first_tile, vectors = plan
+    symbols, lanes, length = words.shape[1], len(offsets) - 1, offsets[1] - offsets[0]
+    step = cell_size(symbols, lanes)
+    column = length * (length + 1) // 2 * step
+    best, tiles = np.empty(len(symbol_tiles) * LANES, np.float32), np.empty(len(symbol_tiles), np.int64)
+    for i in range(len(tiles)):
+        tiles[i] = symbol_tiles[i] * lanes
+    for end in range(1, length + 1):
+        cell, copy = cell_of(end - 1, end, length) * step, column + (end - 1) * step
+        for i in range(step):
+            chart[np.uint64(cell + i)] = chart[np.uint64(copy + i)] = IMPOSSIBLE
+        for lane in range(lanes):
+            word = offsets[lane] + end - 1
+            if word < offsets[lane + 1]:
+                for symbol in range(symbols):
+                    at = symbol * lanes + lane
+                    chart[np.uint64(cell + at)] = chart[np.uint64(copy + at)] = words[word, symbol] - excess
+        for start in range(end - 2, -1, -1):
+            row, extent = cell_of(start, start + 1, length) * step, (end - start - 1) * step
+            cell, copy = row + extent, column + start * step
+            max_over_splits(chart, row, copy + step, extent, step, tiles, first_tile, best)
+            for symbol in range(symbols):
+                first, last, at = first_rule[symbol], first_rule[symbol + 1], symbol * lanes
+                max_over_rules(best, vectors, weights, first, last, chart, cell + at, copy + at)

@@ -1,0 +1,142 @@
+"""Compiled Viterbi CKY with the results of float64, at nearly the cost of float32.
+
+A rough chart rules out every expansion that is further from the best than its rounding can explain. The few that remain
+are scored in float64 from the root down, with the additions that a whole float64 chart would make.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Integers
+from chartless.pcfg.rough_charts import Plan, cell_of, cell_size, chart_size, fill_chart
+from chartless.pcfg.vectors import LANES, Singles
+
+# Parses whose log-probabilities are this close are tied, whatever order their terms were added in.
+_TIE = 1e-9
+# No term of a rough score is positive, and over n words each is rounded fewer than 2n times, by a relative 2 ** -24.
+# Two scores are then misjudged by less than 4n such steps, to first order; the fifth covers the higher orders.
+_DOUBT_PER_WORD = 5 * 2.0**-24
+# A longer sentence is parsed alone, so that its chart is no larger than it has to be.
+LONGEST_SHARED = 300
+
+
+class _Settled(NamedTuple):
+    """Float64 results, as `[cell * symbols + symbol]`. They hold for the lane that `lanes` names, and -1 is none."""
+
+    lanes: NDArray[np.int8]
+    scores: Floats
+    rules: NDArray[np.int32]
+    splits: NDArray[np.int32]
+
+
+@numba.njit(cache=True, nogil=True)
+def _settle(chart: Singles, length: int, lanes: int, lane: int, words: Floats, plan: Plan, settled: _Settled) -> None:
+    """Find the best score and expansion of one lane's root, and of each node that might be in its best tree."""
+    first_rule, children, log_probabilities, _, weights, _, _, _ = plan
+    owners, scores, rules, splits = settled
+    symbols = words.shape[1]
+    step = cell_size(symbols, lanes)
+    for start in range(len(words)):
+        for symbol in range(symbols):
+            node = np.uint64(cell_of(start, start + 1, length) * symbols + symbol)
+            owners[node], scores[node] = lane, words[start, symbol]
+    # A frame is a node, and the rule and the split that its search has come to; rule -1 if it has not begun.
+    stack = np.empty((len(words), 5), np.int64)
+    stack[0, 0], stack[0, 1], stack[0, 2], stack[0, 3] = 0, len(words), 0, -1
+    depth = 0 if len(words) > 1 else -1
+    while depth >= 0:
+        frame = np.uint64(depth)
+        start, end, symbol = stack[frame, 0], stack[frame, 1], stack[frame, 2]
+        rule, split, cell = stack[frame, 3], stack[frame, 4], cell_of(start, end, length)
+        node = np.uint64(cell * symbols + symbol)
+        if rule < 0:
+            rule, split, scores[node] = first_rule[symbol + 1] - 1, end - 1, IMPOSSIBLE
+        needed = chart[cell * step + symbol * lanes + lane] * (1 + _DOUBT_PER_WORD * (end - start)) - 2 * _TIE
+        # Searching backwards, the last expansion to tie with the best so far is the first to tie with the best of all.
+        while rule >= first_rule[symbol]:
+            left, right = children[np.uint64(rule), 0], children[np.uint64(rule), 1]
+            weight = weights[np.uint64(rule)]
+            one = cell_of(start, split, length) * step + left * lanes + lane
+            other = cell_of(split, end, length) * step + right * lanes + lane
+            while split > start and chart[np.uint64(one)] + chart[np.uint64(other)] + weight < needed:
+                split -= 1
+                one -= step
+                other -= (length - split - 1) * step
+            if split == start:
+                rule, split = rule - 1, end - 1
+                continue
+            one = cell_of(start, split, length) * symbols + left
+            other = cell_of(split, end, length) * symbols + right
+            if owners[one] != lane or owners[other] != lane:
+                stack[depth, 3], stack[depth, 4] = rule, split
+                depth += 1
+                child = (start, split, left) if owners[one] != lane else (split, end, right)
+                stack[depth, 0], stack[depth, 1], stack[depth, 2] = child
+                stack[depth, 3] = -1
+                break
+            score = scores[one] + scores[other] + log_probabilities[rule]
+            if score >= scores[node] - _TIE:
+                scores[node], rules[node], splits[node] = max(score, scores[node]), rule, split
+            split -= 1
+        else:
+            owners[node] = lane
+            depth -= 1
+
+
+@numba.njit(cache=True, nogil=True)
+def _trace(length: int, symbols: int, children: Integers, settled: _Settled, nodes: Integers) -> None:
+    """Complete `nodes`, in bracket order, from their root."""
+    for place in range(len(nodes)):
+        start, end = nodes[place, 0], nodes[place, 1]
+        if end - start > 1:
+            node = cell_of(start, end, length) * symbols + nodes[place, 2]
+            rule, split = settled.rules[node], settled.splits[node]
+            later = place + 2 * (split - start)
+            nodes[place + 1, 0], nodes[place + 1, 1], nodes[place + 1, 2] = start, split, children[rule, 0]
+            nodes[later, 0], nodes[later, 1], nodes[later, 2] = split, end, children[rule, 1]
+
+
+@numba.njit(cache=True, nogil=True)
+def _parse(
+    words: Floats, offsets: Integers, plan: Plan, room: int, settled: _Settled, nodes: Integers, scores: Floats
+) -> None:
+    # Numba, unlike NumPy, aligns an array to a whole vector.
+    chart, symbols, sentence = np.empty(room, np.float32), words.shape[1], 0
+    while sentence < len(scores):
+        length = offsets[sentence + 1] - offsets[sentence]
+        lanes = min(LANES, len(scores) - sentence) if length <= LONGEST_SHARED else 1
+        fill_chart(chart, words, offsets[sentence : sentence + lanes + 1], plan)
+        for node in range(length * (length + 1) // 2 * symbols):
+            settled.lanes[node] = -1
+        for lane in range(lanes):
+            first, last = offsets[sentence], offsets[sentence + 1]
+            size, root = last - first, 2 * first - sentence
+            if chart[(size - 1) * cell_size(symbols, lanes) + lane] > IMPOSSIBLE / 2:
+                _settle(chart, length, lanes, lane, words[first:last], plan, settled)
+                scores[sentence], nodes[root, 1] = settled.scores[(size - 1) * symbols], size
+                _trace(length, symbols, plan.children, settled, nodes[root : root + 2 * size - 1])
+            sentence += 1
+
+
+def best_derivations(words: Floats, lengths: Integers, plan: Plan) -> tuple[Integers, Floats]:
+    """Parse one or more sentences. Ties go to the first rule, and then to the leftmost split.
+
+    Args:
+        words: The log-probabilities of the sentences' words, one sentence after another, `(words, symbols)`.
+        lengths: In descending order, none of them zero.
+
+    Returns:
+        For each sentence in turn its `2 x length - 1` nodes, as rows `(start, end, symbol)` in bracket order; and the
+        log-probabilities. Where there is no parse they are zeros and minus infinity.
+    """
+    symbols, longest = words.shape[1], int(lengths[0])
+    shared = min(longest, LONGEST_SHARED) if lengths[-1] <= LONGEST_SHARED else 0
+    room = max(chart_size(longest, symbols, 1), chart_size(shared, symbols, min(LANES, len(lengths))))
+    count = longest * (longest + 1) // 2 * symbols
+    settled = _Settled(np.empty(count, np.int8), np.empty(count), np.empty(count, np.int32), np.empty(count, np.int32))
+    nodes, scores = np.zeros((2 * len(words) - len(lengths), 3), np.int64), np.full(len(lengths), -np.inf)
+    _parse(words, np.append(0, np.cumsum(lengths)), plan, room, settled, nodes, scores)
+    return nodes, scores
