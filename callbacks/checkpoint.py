@@ -7,7 +7,7 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
-from chartless.lightning_modules.base import is_validating_in_fit
+from chartless.lightning_modules.training import is_validating_in_fit
 
 
 class LastCheckpoint(Checkpoint):

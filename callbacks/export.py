@@ -9,7 +9,7 @@ from typing import Any, cast
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from chartless.inference.storage import save_model
-from chartless.lightning_modules.base import ParserModule, is_validating_in_fit
+from chartless.lightning_modules.training import TrainingModule, is_validating_in_fit
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class ModelExport(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # By `on_validation_end`, a weight-averaging callback would have swapped the validated weights out again.
         if is_validating_in_fit(trainer):
-            score = cast(ParserModule, pl_module).validation_score()
+            score = cast(TrainingModule[Any], pl_module).validation_score()
             # A tie goes to the later weights, which have had more training.
             if score >= self.best:
                 self._save(trainer, pl_module)
@@ -66,4 +66,4 @@ class ModelExport(Callback):
 
     def _save(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero:
-            save_model(cast(ParserModule, module).model, self.folder)
+            save_model(cast(TrainingModule[Any], module).model, self.folder)

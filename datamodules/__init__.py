@@ -1,5 +1,6 @@
 """LightningDataModules, and the batching that they share."""
 
+from chartless.datamodules.pcfg import PCFGDataModule
 from chartless.datamodules.treebank import TreebankDataModule
 
-__all__ = ["TreebankDataModule"]
+__all__ = ["PCFGDataModule", "TreebankDataModule"]

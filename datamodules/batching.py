@@ -2,24 +2,23 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from itertools import cycle, islice
+from itertools import count, cycle, islice
+from typing import TypeVar
 
 from torch.utils.data import Sampler
 
 from chartless.encoding.batch import bucket
 from chartless.errors import InputError
 
+Key = TypeVar("Key")
 
-class TrainingBatches(Sampler[list[int]]):
-    """Batches of sentence numbers, remade and reshuffled each epoch from the seed alone.
 
-    Every process gets as many batches as the others, or they would fall out of step; a few are repeated to even out.
-    """
+class EpochSampler(Sampler[Key]):
+    """Deals an epoch's batches out to the processes. Each gets as many as the others, or they would fall out of step."""
 
-    def __init__(self, sizes: Sequence[int], budget: int, *, seed: int, rank: int = 0, processes: int = 1) -> None:
-        self._sizes, self._budget, self._seed = sizes, budget, seed
+    def __init__(self, batches: int, *, rank: int, processes: int) -> None:
         self._rank, self._processes = rank, processes
-        self._length = -(-len(bucket(range(len(sizes)), sizes, budget)) // processes)
+        self._length = -(-batches // processes)
         self._epoch = 0
         self._resumed_at: tuple[int, int] | None = None
 
@@ -33,15 +32,40 @@ class TrainingBatches(Sampler[list[int]]):
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[list[int]]:
-        shuffler = random.Random(f"{self._seed} {self._epoch}")
+    def __iter__(self) -> Iterator[Key]:
+        done = self._resumed_at[1] if self._resumed_at and self._resumed_at[0] == self._epoch else 0
+        first = self._rank + done * self._processes
+        yield from islice(self._endless(self._epoch), first, self._length * self._processes, self._processes)
+
+    def _endless(self, epoch: int) -> Iterator[Key]:
+        raise NotImplementedError
+
+
+class TrainingBatches(EpochSampler[list[int]]):
+    """Batches of sentence numbers, remade and reshuffled each epoch from the seed alone. A few repeat to even out."""
+
+    def __init__(self, sizes: Sequence[int], budget: int, *, seed: int, rank: int = 0, processes: int = 1) -> None:
+        super().__init__(len(bucket(range(len(sizes)), sizes, budget)), rank=rank, processes=processes)
+        self._sizes, self._budget, self._seed = sizes, budget, seed
+
+    def _endless(self, epoch: int) -> Iterator[list[int]]:
+        shuffler = random.Random(f"{self._seed} {epoch}")
         order = list(range(len(self._sizes)))
         shuffler.shuffle(order)
         batches = bucket(order, self._sizes, self._budget)
         shuffler.shuffle(batches)
-        done = self._resumed_at[1] if self._resumed_at and self._resumed_at[0] == self._epoch else 0
-        first = self._rank + done * self._processes
-        yield from islice(cycle(batches), first, self._length * self._processes, self._processes)
+        return cycle(batches)
+
+
+class FreshBatches(EpochSampler[tuple[int, ...]]):
+    """A seed for each batch that is still to be sampled. None is ever repeated."""
+
+    def __init__(self, batches: int, *, seeds: tuple[int, ...], rank: int = 0, processes: int = 1) -> None:
+        super().__init__(batches, rank=rank, processes=processes)
+        self._seeds = seeds
+
+    def _endless(self, epoch: int) -> Iterator[tuple[int, ...]]:
+        return ((*self._seeds, epoch, number) for number in count())
 
 
 def evaluation_batches(sizes: Sequence[int], budget: int, *, rank: int = 0, processes: int = 1) -> list[list[int]]:

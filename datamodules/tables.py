@@ -16,6 +16,7 @@ from chartless.trees.tree import Span, Tree
 
 # Arrow has no mixed tuples, so a tree's phrases are three parallel columns.
 _COLUMNS = {"words": "string", "tags": "string", "starts": "int32", "ends": "int32", "labels": "string"}
+TREE_FEATURES = datasets.Features({name: datasets.List(datasets.Value(kind)) for name, kind in _COLUMNS.items()})
 
 
 def tree_table(trees: Iterable[Tree]) -> datasets.Dataset:
@@ -25,8 +26,7 @@ def tree_table(trees: Iterable[Tree]) -> datasets.Dataset:
         phrases = zip(*tree.phrases, strict=True) if tree.phrases else ((), (), ())
         for column, values in zip(columns.values(), (tree.words, tree.tags, *phrases), strict=True):
             column.append(values)
-    features = {name: datasets.List(datasets.Value(kind)) for name, kind in _COLUMNS.items()}
-    return datasets.Dataset.from_dict(columns, features=datasets.Features(features))
+    return datasets.Dataset.from_dict(columns, features=TREE_FEATURES)
 
 
 def sentence_table(sentences: Iterable[list[str]]) -> datasets.Dataset:

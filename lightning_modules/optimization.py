@@ -20,7 +20,7 @@ class OptimizerOptions:
         weight_decay: Not applied to biases and normalisation layers.
         betas: Adam's decay rates.
         schedule: `plateau` (the paper's default) cuts the rate when dev F1 stalls, `linear` falls to 0 at the last
-            step, and `constant` stays.
+            step or at `trainer.max_time`, and `constant` stays.
         warmup_steps: Optimiser steps to the peak.
         plateau_factor: What each cut multiplies the rate by.
         plateau_patience: How many validations without a new best pass before a cut.
@@ -59,13 +59,21 @@ def adamw(network: nn.Module, encoder: nn.Module, options: OptimizerOptions, *, 
 
 
 class Schedule(torch.optim.lr_scheduler.LRScheduler):
-    """Warm-up and decay in one scheduler, since torch's warm-ups silently undo `ReduceLROnPlateau`'s cuts."""
+    """Warm-up and decay in one scheduler, since torch's warm-ups silently undo `ReduceLROnPlateau`'s cuts.
 
-    def __init__(self, optimizer: torch.optim.Optimizer, options: OptimizerOptions, total_steps: float) -> None:
-        if options.schedule == "linear" and not 0 <= total_steps < math.inf:
-            raise InputError("the linear schedule needs an end; set trainer.max_steps or trainer.max_epochs")
+    Attributes:
+        time_left: The share of a time limit that remains, for the caller to keep current. The linear schedule stays
+            under twice this, so it ends at 0 when time runs out, and is untouched if the steps are done in time.
+    """
+
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, options: OptimizerOptions, total_steps: float, *, timed: bool = False
+    ) -> None:
+        self._total_steps = total_steps if 0 <= total_steps < math.inf else None
+        if options.schedule == "linear" and self._total_steps is None and not timed:
+            raise InputError("the linear schedule needs an end; set trainer.max_steps, max_epochs or max_time")
+        self.time_left = 1.0
         self._options = options
-        self._total_steps = total_steps
         self._scale = 1.0
         self._best = -math.inf
         self._stalled = 0
@@ -75,11 +83,11 @@ class Schedule(torch.optim.lr_scheduler.LRScheduler):
         step, warmup = self.last_epoch, self._options.warmup_steps
         if step < warmup:
             factor = (step + 1) / warmup
-        elif self._options.schedule == "linear":
-            factor = max(0.0, (self._total_steps - step) / max(1, self._total_steps - warmup))
+        elif self._options.schedule == "linear" and self._total_steps is not None:
+            factor = (self._total_steps - step) / max(1, self._total_steps - warmup)
         else:
             factor = self._scale
-        return [peak * factor for peak in self.base_lrs]
+        return [peak * max(0.0, min(factor, 2 * self.time_left)) for peak in self.base_lrs]
 
     def observe(self, score: float) -> None:
         """Take note of a validation score; higher is better."""

@@ -40,6 +40,12 @@ class Line(NamedTuple):
     problem: str | None = None
 
 
+def cache_folder() -> Path:
+    """Return where downloaded treebanks and sampled corpora are kept."""
+    own = os.environ.get("CHARTLESS_CACHE")
+    return Path(own or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "chartless")).expanduser()
+
+
 def source_name(source: Source) -> str:
     return "standard input" if source == STDIN else os.fspath(source)
 

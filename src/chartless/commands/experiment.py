@@ -7,6 +7,7 @@ import warnings
 from contextlib import redirect_stdout
 
 from chartless.commands.runs import complete_arguments
+from chartless.commands.sources import with_data_class
 from chartless.errors import InputError
 
 # Lightning's advice that does not apply here.
@@ -22,7 +23,7 @@ _NOISE = (
 
 
 def main(command: str, arguments: list[str]) -> int:
-    arguments = complete_arguments(command, arguments)
+    arguments = with_data_class(complete_arguments(command, arguments))
     from lightning_fabric.utilities.exceptions import MisconfigurationException
 
     from chartless.commands.lightning_cli import ChartlessCLI

@@ -14,6 +14,7 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
+from chartless import lightning_modules as modules
 from chartless.callbacks import LastCheckpoint, ModelExport, PredictionWriter
 from chartless.callbacks.config import ConfigWriter
 from chartless.callbacks.loggers import MetricsFile, WandbOptions, wandb_logger
@@ -22,10 +23,9 @@ from chartless.commands.sources import flags_of, keep_last_source, make_paths_ab
 from chartless.datamodules import TreebankDataModule
 from chartless.errors import InputError, first_line
 from chartless.inference.hardware import has_fast_bf16
-from chartless.inference.model import SpanModel
-from chartless.inference.storage import load_model
-from chartless.lightning_modules import ChartParser, GradientDecoding, ParserModule, SpanClassifier
-from chartless.lightning_modules.base import CHECKPOINT_KEY
+from chartless.inference.model import Model, described_model
+from chartless.inference.storage import load_any_model
+from chartless.lightning_modules.training import CHECKPOINT_KEY, TrainingModule
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,10 @@ _TRAINER_DEFAULTS = {
     "max_epochs": 100,
     "num_sanity_val_steps": 0,
 }
-_MODULES = (SpanClassifier, GradientDecoding, ChartParser)
+_MODULES: tuple[type[TrainingModule[Any]], ...] = (
+    *(modules.SpanClassifier, modules.GradientDecoding, modules.ChartParser, modules.MaskedLanguageModel),
+    *(modules.Transformer, modules.SharedLayers, modules.CopyGate, modules.SharedGradientDecoding),
+)
 _DESCRIPTIONS = {
     "fit": "Train a model. RUN gets config.yaml, metrics.csv, checkpoints/ and the best model in model/.",
     "validate": "Score a run's best model on the dev split.",
@@ -49,14 +52,14 @@ _DESCRIPTIONS = {
 class ChartlessCLI(LightningCLI):
     """Runs one command as it is made, as LightningCLI does. `results` is where figures and trees are printed."""
 
-    model: ParserModule
+    model: TrainingModule[Any]
 
     def __init__(self, arguments: list[str], results: TextIO) -> None:
         self.arguments = arguments
         self.results = results
         self.status = 0
         super().__init__(
-            ParserModule,
+            TrainingModule,
             LightningDataModule,
             subclass_mode_model=True,
             subclass_mode_data=True,
@@ -88,43 +91,43 @@ class ChartlessCLI(LightningCLI):
             "--patience", type=int | None, default=15, help="Stop after this many validations with no better dev F1."
         )
         parser.add_argument("--wandb", type=WandbOptions, default=WandbOptions())
-        parser.set_defaults(
-            {
-                "model": {"class_path": _class_path(SpanClassifier)},
-                "data": {"class_path": _class_path(TreebankDataModule)},
-            }
-        )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self._parse(modules.SpanClassifier)
+
+    def _parse(self, default_module: type) -> None:
+        # As flags, since a parser's default class would hand its own default options on to any class that replaced it.
+        classes = (f"--model={_class_path(default_module)}", f"--data={_class_path(TreebankDataModule)}")
         try:
-            self.config = parser.parse_args(args)
+            self.config = self.parser.parse_args([self.arguments[0], *classes, *self.arguments[1:]])
         except ArgumentError as error:
             raise InputError(f"{error}\nSee chartless {self.arguments[0]} --help.") from None
+        self.settings = self.config[self.arguments[0]]
 
     def _parse_ckpt_path(self) -> None:
         """Replace LightningCLI's step, which lets a checkpoint override the command line and name a class to import."""
-        self.settings = self.config[self.arguments[0]]
         self.run = Run(Path(self.settings.output or new_run_folder()))
+        checkpoint = self.settings.ckpt_path
         if self.settings.get("resume"):
             if not self.run.checkpoint.is_file():
                 raise InputError(f"there is nothing to resume: {self.run.checkpoint} does not exist")
-            self.settings.ckpt_path = str(self.run.checkpoint)
-        self.loaded: SpanModel | None = None
-        if self.settings.ckpt_path:
-            self.loaded = _checkpoint_model(self.settings.ckpt_path)
+            checkpoint = str(self.run.checkpoint)
+        self.loaded: Model | None = None
+        if checkpoint:
+            self.loaded = _checkpoint_model(checkpoint)
         elif self.arguments[0] != "fit":
             if not self.settings.output:
                 raise InputError("give a run as --output, or a checkpoint as --ckpt_path")
-            self.loaded = load_model(self.run.folder)
+            self.loaded = load_any_model(self.run.folder)
         if self.loaded is not None and not flags_of(self.arguments) & {"--model", "--model.class_path", "--config"}:
-            kind = next(each for each in _MODULES if each.network_type is type(self.loaded.network))
-            self.settings.model.class_path = _class_path(kind)
+            self._parse(next(each for each in _MODULES if each.accepts(self.loaded)))
+        self.settings.ckpt_path = checkpoint
         if self.arguments[0] == "fit" and not self.settings.resume and self.run.has_results():
             raise InputError(f"{self.run.folder} already holds a run; go on with --resume, or choose another --output")
 
     def before_instantiate_classes(self) -> None:
         keep_last_source(self.settings.data.init_args, self.arguments)
-        make_paths_absolute(self.settings.data.init_args)
+        make_paths_absolute(self.settings)
         if self.settings.trainer.overfit_batches:
             raise InputError(
                 "trainer.overfit_batches is not supported; give the same few trees as --data.train and --data.dev"
@@ -177,7 +180,7 @@ class ChartlessCLI(LightningCLI):
         if self.settings.patience is not None and not any(isinstance(each, EarlyStopping) for each in own):
             stopping = EarlyStopping(
                 self.model.monitor,
-                mode="max",
+                mode=self.model.mode,
                 patience=self.settings.patience,
                 strict=False,
                 check_on_train_epoch_end=False,
@@ -201,7 +204,7 @@ class ChartlessCLI(LightningCLI):
             fast = has_fast_bf16(torch.device("cuda"))
         else:
             fast = accelerator in ("auto", "cpu") and has_fast_bf16(torch.device("cpu"))
-        return "bf16-mixed" if fast and not self.model.network_type.differentiates_encoder else "32-true"
+        return "bf16-mixed" if fast and not self.model.differentiates_encoder else "32-true"
 
     def _run_subcommand(self, subcommand: str) -> None:
         failed = True
@@ -242,17 +245,18 @@ class ChartlessCLI(LightningCLI):
 
     @rank_zero_only
     def _report(self, figures: Any) -> None:
-        for row in figures:
-            print(json.dumps({name: round(value, 2) for name, value in row.items()}), file=self.results)
+        # With several test sets, Lightning repeats all the figures for each.
+        rounded = {name: round(value, 4 if "delta_lp" in name else 2) for row in figures for name, value in row.items()}
+        print(json.dumps(rounded), file=self.results)
 
 
 def _class_path(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
 
 
-def _checkpoint_model(path: str) -> SpanModel:
+def _checkpoint_model(path: str) -> Model:
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        return SpanModel.from_description(checkpoint.get(CHECKPOINT_KEY, {}))
+        return described_model(checkpoint.get(CHECKPOINT_KEY, {}))
     except Exception as error:  # torch.load fails in many ways on a damaged file
         raise InputError(f"cannot load the checkpoint {path}: {first_line(error)}") from None

@@ -1,19 +1,47 @@
 """Which data source wins when configs and flags are stacked."""
 
 import os
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from chartless.errors import InputError
 from chartless.trees.parameters import STANDARD
 
-_SOURCE_KEYS = frozenset({"train", "dev", "test", "name", "root", "dataset", "dataset_config"})
-_PATH_KEYS = ("train", "dev", "test", "root", "predict")
+_TREEBANK_KEYS = frozenset({"train", "dev", "test", "name", "root", "dataset", "dataset_config"})
+_GENERATOR_KEYS = frozenset({"nonterminals", "terminals", "binary_rules", "lexical_rules", "grammar_seed"})
+_SOURCE_KEYS = _TREEBANK_KEYS | _GENERATOR_KEYS | {"grammar"}
+_CLASSES = ("TreebankDataModule", "PCFGDataModule")
+_PATH_KEYS = ("train", "dev", "test", "root", "predict", "grammar")
 
 
 def flags_of(arguments: list[str]) -> set[str]:
     return {argument.partition("=")[0].replace(".init_args", "") for argument in arguments}
+
+
+def with_data_class(arguments: list[str]) -> list[str]:
+    """Name the datamodule whose source the flags give, so that they replace a config's source of either kind."""
+    flags = flags_of(arguments)
+    keys = {flag.removeprefix("--data.") for flag in flags} & _SOURCE_KEYS
+    if not keys or flags & {"--data", "--data.class_path"}:
+        return arguments
+    if keys & _TREEBANK_KEYS and keys - _TREEBANK_KEYS:
+        one, other = min(keys & _TREEBANK_KEYS), min(keys - _TREEBANK_KEYS)
+        raise InputError(f"--data.{one} is for a treebank and --data.{other} for a PCFG; give one source")
+    wanted, other = _CLASSES if keys & _TREEBANK_KEYS else _CLASSES[::-1]
+    configured = [name for config in _configs(arguments) if (name := _data_settings(config).get("class_path"))]
+    # Any other class is the user's own, which may well take these flags.
+    if str([_CLASSES[0], *configured][-1]).rpartition(".")[2] != other:
+        return arguments
+    # The flags go last, behind the class, since a config that followed them would switch it back.
+    rest: list[str] = []
+    data: list[str] = []
+    for previous, argument in pairwise(["", *arguments]):
+        is_value = previous.startswith("--data.") and "=" not in previous
+        (data if argument.startswith("--data.") or is_value else rest).append(argument)
+    return [*rest, f"--data=chartless.datamodules.{wanted}", *data]
 
 
 def keep_last_source(data: Any, arguments: list[str]) -> None:
@@ -23,30 +51,46 @@ def keep_last_source(data: Any, arguments: list[str]) -> None:
         data: The datamodule's merged arguments, changed in place.
         arguments: The command line, with each config as `--config=PATH`.
     """
-    layers = [_keys_set_by(Path(each.partition("=")[2])) for each in arguments if each.startswith("--config=")]
+    layers = [_keys_set_by(config) for config in _configs(arguments)]
     layers.append({flag.removeprefix("--data.") for flag in flags_of(arguments)} & _SOURCE_KEYS)
     live: set[str] = set(_SOURCE_KEYS)
     for keys in layers:
-        if keys & {"train", "name", "dataset"}:
+        if keys & {"train", "name", "dataset", "grammar"} or keys & _GENERATOR_KEYS:
             live = keys
         elif "root" in keys:
             # A root alone is another copy of the named treebank.
             live = keys | (live & {"name"})
         else:
             live = live | keys
-    for key in _SOURCE_KEYS - live:
+    # The generator's settings need no unsetting, since a grammar file comes before them.
+    for key in _SOURCE_KEYS - _GENERATOR_KEYS - live:
         if key in data:
             data[key] = None
 
 
-def make_paths_absolute(data: Any) -> None:
+def make_paths_absolute(settings: Any) -> None:
     """Let a run's config hold from any working folder."""
+    data, pretrained = settings.data.init_args, "model.init_args.encoder.pretrained"
+    if isinstance(source := settings.get(pretrained), str) and os.path.exists(source):
+        settings[pretrained] = _absolute(source)
     for key in _PATH_KEYS:
         if value := data.get(key):
             data[key] = _absolute(value) if isinstance(value, str) else list(map(_absolute, value))
     for key in ("params", "dataset"):
         if (value := data.get(key)) and value not in STANDARD and os.path.exists(value):
             data[key] = _absolute(value)
+
+
+def _configs(arguments: list[str]) -> list[Path]:
+    return [Path(each.partition("=")[2]) for each in arguments if each.startswith("--config=")]
+
+
+def _data_settings(config: Path) -> dict[str, Any]:
+    """Return a config's `data` section, or nothing if it is not at hand. The CLI reports a malformed file."""
+    try:
+        return dict(yaml.safe_load(config.read_bytes())["data"]) if config.is_file() else {}
+    except (yaml.YAMLError, TypeError, ValueError, KeyError):
+        return {}
 
 
 def _keys_set_by(config: Path) -> set[str]:

@@ -18,7 +18,7 @@ _CPU_CHUNK, _ACCELERATOR_CHUNK = 2_048, 131_072
 
 
 class Candidates(NamedTuple):
-    """Spans whose best label beats the null label. Every field is `(candidates,)`.
+    """Spans that may be phrases, each with its best label. Every field is `(candidates,)`.
 
     Attributes:
         number: The span's number in the batch's `SpanIndex`.
@@ -44,7 +44,7 @@ def scores_in_chunks(score: ScoreSpans, index: SpanIndex) -> Iterator[tuple[slic
 
 
 def find_candidates(score: ScoreSpans, index: SpanIndex) -> Candidates:
-    """Return the candidates in span order. They are few, so only they pay for an argmax and a softmax."""
+    """Return in order the spans whose best label beats the null one. Only those few pay for a softmax."""
     parts = []
     for chunk, scores in scores_in_chunks(score, index):
         margin = scores.amax(-1) - scores[:, NULL]
@@ -61,18 +61,21 @@ def decode(candidates: Candidates, index: SpanIndex, decoder: Decoder) -> Candid
     probability; both drop a span that crosses one already placed. `cky` maximises the sum of the margins, which for
     a classifier is the joint probability of all the spans' labels.
     """
-    spans = index.spans.select(candidates.number)
-    order = (spans.first * len(index.sentence) - spans.last).argsort()
-    candidates, spans = candidates.select(order), spans.select(order)
+    candidates = in_bracket_order(candidates, index)
     if decoder == "cky":
         chart = candidates.margin.new_zeros(len(index))
         chart[candidates.number] = candidates.margin
         return candidates.select(torch.isin(candidates.number, best_binary_trees(chart, index)))
-    priority = torch.arange(len(order), device=order.device)
+    priority = torch.arange(len(candidates.number), device=candidates.number.device)
     if decoder == "confident":
         priority = candidates.log_probability.argsort(descending=True, stable=True)
-    placed = _place(spans.select(priority), len(index.sentence))
+    placed = _place(index.spans.select(candidates.number[priority]), len(index.sentence))
     return candidates.select(priority[placed].sort().values)
+
+
+def in_bracket_order(candidates: Candidates, index: SpanIndex) -> Candidates:
+    spans = index.spans.select(candidates.number)
+    return candidates.select((spans.first * len(index.sentence) - spans.last).argsort())
 
 
 def _place(spans: Spans, words: int) -> list[int]:

@@ -1,5 +1,6 @@
 """Cutting words into an encoder's subwords, and long sentences into its windows."""
 
+import logging
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from chartless.errors import InputError
 from chartless.trees.words import plain_form
+
+logger = logging.getLogger(__name__)
 
 _CACHED_WORDS = 200_000
 _LONGEST_WORD = 1_000
@@ -81,10 +84,14 @@ class SubwordTokenizer:
         characters = {character for word in counts for character in word}
         pieces = {word for word, count in counts.items() if count > 1} | characters
         pieces |= {f"##{ending}" for ending in characters | {ending for ending, n in endings.items() if n >= 10}}
+        return cls._over(models.WordPiece, sorted(pieces), window)
+
+    @classmethod
+    def _over(cls, model: Any, pieces: Iterable[str], window: int) -> "SubwordTokenizer":
         # No word holds a space, so none can be mistaken for one of these.
         specials = ["[ PAD]", "[ UNK]", "[ CLS]", "[ SEP]"]
-        vocabulary = {piece: index for index, piece in enumerate([*specials, *sorted(pieces)])}
-        backend = Tokenizer(models.WordPiece(vocabulary, unk_token=specials[1]))
+        vocabulary = {piece: index for index, piece in enumerate([*specials, *pieces])}
+        backend = Tokenizer(model(vocabulary, unk_token=specials[1]))
         backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
         return cls(backend, Framing(prefix=[2], suffix=[3], padding=0, unknown=1, window=window))
 
@@ -126,3 +133,34 @@ class SubwordTokenizer:
         ids = self.backend.encode(" " + plain_form(word)[-_LONGEST_WORD:], add_special_tokens=False).ids
         unknown = self.framing.unknown
         return [unknown if index in self._special else index for index in ids[-(self._room // 4) :]] or [unknown]
+
+
+class WordTokenizer(SubwordTokenizer):
+    """Gives each word of a closed vocabulary, such as a grammar's, one id. Any other word gets the unknown id."""
+
+    def __init__(self, backend: Tokenizer, framing: Framing) -> None:
+        super().__init__(backend, framing)
+        self.ids: dict[str, int] = backend.get_vocab()
+        self._warned = False
+
+    @classmethod
+    def from_words(cls, words: Iterable[str], window: int) -> SubwordTokenizer:
+        return cls._over(models.WordLevel, dict.fromkeys(words), window)
+
+    def size(self, words: Sequence[str]) -> int:
+        return len(words) + self.framing.window - self._room
+
+    def windows(self, words: Sequence[str]) -> list[Window]:
+        ids = [self.ids.get(word, -1) for word in words]
+        if not 0 < len(ids) <= self._room or -1 in ids:
+            return super().windows(words)
+        first = len(self.framing.prefix)
+        return [Window([*self.framing.prefix, *ids, *self.framing.suffix], list(range(first, first + len(ids))))]
+
+    def _cut(self, word: str) -> list[int]:
+        # Tree files hold brackets in their written form.
+        index = self.ids.get(word, self.ids.get(plain_form(word)))
+        if index is None and not self._warned:
+            logger.warning("the word %r, and maybe others, is not in the model's grammar; expect poor trees", word[:60])
+            self._warned = True
+        return [self.framing.unknown if index is None else index]

@@ -20,10 +20,16 @@ class Vocabulary:
     Attributes:
         labels: Unary chains joined by spaces. The first is the null label, which is empty.
         tags: Empty if the model predicts no tags.
+        normal_form: They are the symbols of a grammar in Chomsky normal form, so every tree is binary.
     """
 
     labels: tuple[str, ...]
     tags: tuple[str, ...]
+    normal_form: bool = False
+
+    @classmethod
+    def from_symbols(cls, symbols: tuple[str, ...]) -> "Vocabulary":
+        return cls(("", *symbols), symbols, normal_form=True)
 
     @classmethod
     def from_trees(cls, trees: Iterable[Tree], *, binarize: bool = False, tags: bool = True) -> "Vocabulary":

@@ -1,5 +1,7 @@
 """A network with its vocabularies: the one path from words to trees, shared by validation and parsing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -7,16 +9,19 @@ from typing import Any
 import torch
 from tokenizers import Tokenizer
 
-from chartless.decoding.decoders import Decoder, decode, find_candidates
+from chartless.decoding.decoders import Candidates, Decoder, decode, find_candidates
 from chartless.encoding.batch import Batch, Collator
-from chartless.encoding.subwords import Framing, SubwordTokenizer
+from chartless.encoding.subwords import Framing, SubwordTokenizer, WordTokenizer
 from chartless.encoding.vocabulary import Vocabulary
 from chartless.errors import InputError
-from chartless.networks.encoder import rebuild_encoder
+from chartless.networks.masked import MaskedNetwork
 from chartless.networks.span_networks import FAMILIES, Features, SpanNetwork
+from chartless.networks.transformer import MODEL_TYPE, TransformerEncoder
+from chartless.networks.words import Encoder
 from chartless.trees.tree import NO_TAG, Span, Tree
 
-FORMAT_VERSION = 1
+# Version 2 added the transformer variants, models of a grammar and masked language models.
+FORMAT_VERSION = 2
 
 
 @dataclass
@@ -30,9 +35,24 @@ class SpanModel:
     @torch.no_grad()
     def trees(self, batch: Batch, features: Features, decoder: Decoder | None = None) -> list[Tree]:
         """Decode the network's `features` for a batch into a tree for each sentence."""
+        index, score, decoder = batch.index, partial(self.network.head, features.boundaries), decoder or self.decoder
+        if not self.collator.vocabulary.normal_form:
+            return self._assemble(batch, features, decode(find_candidates(score, index), index, decoder))
+        # Imported here, so that treebank models start without numba.
+        from chartless.decoding.binary import decode_binary, label_every_span
+
+        return self._assemble(batch, features, decode_binary(label_every_span(score, index), index, decoder))
+
+    @torch.no_grad()
+    def raw_spans(self, batch: Batch, features: Features) -> list[tuple[Span, ...]]:
+        """Return each sentence's `T - 1` most probable spans, which the paper scores without making them a tree."""
+        from chartless.decoding.binary import best_spans, label_every_span
+
+        labelled = label_every_span(partial(self.network.head, features.boundaries), batch.index)
+        return [each.phrases for each in self._assemble(batch, features, best_spans(labelled, batch.index))]
+
+    def _assemble(self, batch: Batch, features: Features, chosen: Candidates) -> list[Tree]:
         index, vocabulary = batch.index, self.collator.vocabulary
-        candidates = find_candidates(partial(self.network.head, features.boundaries), index)
-        chosen = decode(candidates, index, decoder or self.decoder)
         columns = (*index.locate(index.spans.select(chosen.number)), chosen.label, chosen.log_probability.exp())
         phrases: list[list[Span]] = [[] for _ in batch.sentences]
         probabilities: list[list[float]] = [[] for _ in batch.sentences]
@@ -56,18 +76,14 @@ class SpanModel:
 
     def describe(self) -> dict[str, Any]:
         """Return all but the weights, in plain values. Saved models and checkpoints both store this."""
-        tokenizer, vocabulary = self.collator.tokenizer, self.collator.vocabulary
+        vocabulary = self.collator.vocabulary
         return {
-            "format_version": FORMAT_VERSION,
-            "family": self.network.family,
-            "tokenization": "pretokenized",
+            **_describe_reader(self.network.family, self.network.encoder, self.collator.tokenizer),
             "decoder": self.decoder,
             "options": {name: asdict(options) for name, options in self.network.options.items()},
             "labels": list(vocabulary.labels),
             "tags": list(vocabulary.tags),
-            "framing": asdict(tokenizer.framing),
-            "encoder": self.network.encoder.describe(),
-            "tokenizer": tokenizer.backend.to_str(),
+            "normal_form": vocabulary.normal_form,
         }
 
     @classmethod
@@ -75,14 +91,73 @@ class SpanModel:
         """Build the described model, for the caller to fill with weights. The random state is left as it was."""
         check_format(description)
         family = FAMILIES[description["family"]]
-        vocabulary = Vocabulary(tuple(description["labels"]), tuple(description["tags"]))
-        tokenizer = SubwordTokenizer(Tokenizer.from_str(description["tokenizer"]), Framing(**description["framing"]))
+        labels, tags = tuple(description["labels"]), tuple(description["tags"])
+        vocabulary = Vocabulary(labels, tags, description.get("normal_form", False))
         options = {name: kind(**description["options"][name]) for name, kind in family.option_types.items()}
-        # Weights made in inference mode could not be differentiated through, as gradient decoding needs.
-        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-            encoder = rebuild_encoder(description["encoder"], eager=family.differentiates_encoder)
-            network = family.build(encoder, vocabulary, options)
-        return cls(network, Collator(tokenizer, vocabulary), description["decoder"])
+        with _building():
+            network = family.build(_encoder(description, eager=family.differentiates_encoder), vocabulary, options)
+        return cls(network, Collator(_tokenizer(description), vocabulary), description["decoder"])
+
+
+@dataclass
+class MaskedModel:
+    """A pretrained transformer. It parses nothing until it is fine-tuned."""
+
+    network: MaskedNetwork
+    collator: Collator
+
+    @classmethod
+    def over(cls, encoder: TransformerEncoder, tokenizer: SubwordTokenizer) -> "MaskedModel":
+        return cls(MaskedNetwork(encoder), Collator(tokenizer, Vocabulary(("",), ())))
+
+    def describe(self) -> dict[str, Any]:
+        return _describe_reader(self.network.family, self.network.encoder, self.collator.tokenizer)
+
+
+Model = SpanModel | MaskedModel
+
+
+def described_model(description: dict[str, Any]) -> Model:
+    """Build a model of any family, for the caller to fill with weights."""
+    check_format(description)
+    if description["family"] != MaskedNetwork.family:
+        return SpanModel.from_description(description)
+    with _building():
+        encoder = TransformerEncoder.from_description(description["encoder"], eager=False)
+        return MaskedModel.over(encoder, _tokenizer(description))
+
+
+def _describe_reader(family: str, encoder: Encoder, tokenizer: SubwordTokenizer) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "family": family,
+        "tokenization": "pretokenized",
+        "whole_words": isinstance(tokenizer, WordTokenizer),
+        "framing": asdict(tokenizer.framing),
+        "encoder": encoder.describe(),
+        "tokenizer": tokenizer.backend.to_str(),
+    }
+
+
+def _tokenizer(description: dict[str, Any]) -> SubwordTokenizer:
+    kind = WordTokenizer if description.get("whole_words") else SubwordTokenizer
+    return kind(Tokenizer.from_str(description["tokenizer"]), Framing(**description["framing"]))
+
+
+def _encoder(description: dict[str, Any], *, eager: bool) -> Encoder:
+    if description["encoder"].get("model_type") == MODEL_TYPE:
+        return TransformerEncoder.from_description(description["encoder"], eager=eager)
+    # Imported here, so that the transformer variants start without the seconds that `transformers` takes.
+    from chartless.networks.encoder import rebuild_encoder
+
+    return rebuild_encoder(description["encoder"], eager=eager)
+
+
+@contextmanager
+def _building() -> Iterator[None]:
+    # Weights made in inference mode could not be differentiated through, as gradient decoding needs.
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        yield
 
 
 def check_format(description: Any) -> None:
@@ -94,5 +169,6 @@ def check_format(description: Any) -> None:
         raise InputError(
             f"its format is version {version}, and this release reads up to {FORMAT_VERSION}; upgrade chartless"
         )
-    if description.get("family") not in FAMILIES:
-        raise InputError(f"its family is {description.get('family')!r}, and this release knows {', '.join(FAMILIES)}")
+    known = (*FAMILIES, MaskedNetwork.family)
+    if description.get("family") not in known:
+        raise InputError(f"its family is {description.get('family')!r}, and this release knows {', '.join(known)}")

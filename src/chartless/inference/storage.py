@@ -10,13 +10,13 @@ import torch
 
 from chartless.errors import InputError, first_line
 from chartless.files import RUN_MODEL, Source, replacing_folder, surviving_folder
-from chartless.inference.model import SpanModel, check_format
+from chartless.inference.model import Model, SpanModel, check_format, described_model
 
 _MANIFEST, _ENCODER, _TOKENIZER, _WEIGHTS = "chartless.json", "encoder.json", "tokenizer.json", "model.safetensors"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def save_model(model: SpanModel, folder: Path) -> None:
+def save_model(model: Model, folder: Path) -> None:
     """Write a model. A failure on the way leaves whatever `folder` held before."""
     manifest = model.describe()
     weights = {name: tensor.detach().cpu().contiguous() for name, tensor in model.network.state_dict().items()}
@@ -30,6 +30,14 @@ def save_model(model: SpanModel, folder: Path) -> None:
 
 
 def load_model(source: Source) -> SpanModel:
+    """Load a parser, as `load_any_model` does."""
+    model = load_any_model(source)
+    if not isinstance(model, SpanModel):
+        raise InputError(f"{source} is a masked language model; make a parser of it with --model.encoder.pretrained")
+    return model
+
+
+def load_any_model(source: Source) -> Model:
     """Load a run, a model folder or a Hugging Face Hub id, in training mode like any new module."""
     folder = _locate(source)
     try:
@@ -37,7 +45,7 @@ def load_model(source: Source) -> SpanModel:
         check_format(description)
         description["encoder"] = json.loads((folder / _ENCODER).read_bytes())
         description["tokenizer"] = (folder / _TOKENIZER).read_text(encoding="utf-8")
-        model = SpanModel.from_description(description)
+        model = described_model(description)
         with torch.inference_mode(False):
             model.network.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))
     except InputError as error:

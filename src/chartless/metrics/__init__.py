@@ -1,5 +1,7 @@
 """torchmetrics for parsing."""
 
+from chartless.metrics.delta_lp import DeltaLogProb
 from chartless.metrics.span_f1 import SpanF1
+from chartless.metrics.span_sets import F1ByWidth, ValidTrees
 
-__all__ = ["SpanF1"]
+__all__ = ["DeltaLogProb", "F1ByWidth", "SpanF1", "ValidTrees"]

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from transformers.initialization import no_init_weights
 
 from chartless.encoding.batch import Batch
-from chartless.encoding.subwords import SubwordTokenizer
+from chartless.encoding.subwords import SubwordTokenizer, WordTokenizer
 from chartless.errors import InputError, first_line
+from chartless.networks.words import Encoder, at_words
 
 logger = logging.getLogger(__name__)
 
@@ -57,21 +58,19 @@ class EncoderOptions:
             raise InputError("encoder.dropout and encoder.attention_dropout must be at least 0 and below 1")
 
 
-class WordEncoder(nn.Module):
-    """Gives a vector for each word: that of its last subword."""
+class WordEncoder(Encoder):
+    """A Hugging Face transformer."""
 
     def __init__(self, transformer: Any) -> None:
         super().__init__()
         self.transformer = transformer
-        self.width: int = transformer.config.hidden_size
+        self.width = transformer.config.hidden_size
 
     def forward(self, batch: Batch) -> Tensor:
-        """Return `(words, width)`."""
         output = self.transformer(input_ids=batch.subwords, attention_mask=batch.mask)
         return at_words(output.last_hidden_state, batch)
 
     def layer_states(self, batch: Batch) -> tuple[Tensor, ...]:
-        """Return the embeddings' output and then each layer's, all `(rows, subwords, width)` and differentiable."""
         # With frozen weights nothing else would start the graph.
         hook = self.transformer.get_input_embeddings().register_forward_hook(lambda _, __, out: out.requires_grad_())
         with hook:
@@ -82,30 +81,26 @@ class WordEncoder(nn.Module):
         self.transformer.get_input_embeddings().requires_grad_(False)
 
     def fix_for_parsing(self) -> None:
-        """Give up training, so that a gradient of activations keeps no attention maps or inputs for the weights."""
         self.requires_grad_(False)
         with suppress(ValueError):  # some architectures have no fused attention
             self.transformer.set_attn_implementation("sdpa")
 
     def describe(self) -> dict[str, Any]:
-        """Return the configuration for `rebuild_encoder`, as plain JSON values."""
         return _without_code(json.loads(self.transformer.config.to_json_string(use_diff=False)))
 
 
-def at_words(states: Tensor, batch: Batch) -> Tensor:
-    """Pick `(words, width)` out of `(rows, subwords, width)`."""
-    return states.flatten(0, 1).index_select(0, batch.word_positions)
-
-
-def new_encoder(options: EncoderOptions, words: Iterable[str], *, eager: bool) -> tuple[WordEncoder, SubwordTokenizer]:
+def new_encoder(
+    options: EncoderOptions, words: Iterable[str], *, eager: bool, closed: bool = False
+) -> tuple[WordEncoder, SubwordTokenizer]:
     """Return an encoder in training mode, and its tokenizer.
 
     Args:
         words: The training text, read only if the encoder has no name.
         eager: Use plain attention, the only kind that can be differentiated twice.
+        closed: There are no other words, as with a grammar.
     """
     if options.name is None:
-        tokenizer = SubwordTokenizer.from_words(words, options.window)
+        tokenizer = (WordTokenizer if closed else SubwordTokenizer).from_words(words, options.window)
         config = transformers.BertConfig(
             vocab_size=tokenizer.backend.get_vocab_size(),
             hidden_size=options.width,

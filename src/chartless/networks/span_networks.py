@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from chartless.encoding.batch import Batch
 from chartless.encoding.vocabulary import Vocabulary
-from chartless.networks.encoder import WordEncoder, at_words
 from chartless.networks.factored_attention import FactoredAttention, FactoredAttentionOptions
 from chartless.networks.heads import Boundaries, ConcatenationHead, FencepostHead, HeadOptions, SpanHead
+from chartless.networks.words import Encoder, at_words
 
 
 class Features(NamedTuple):
@@ -31,7 +31,7 @@ class SpanNetwork(nn.Module):
     differentiates_encoder: ClassVar[bool] = False
     gives_probabilities: ClassVar[bool] = True
 
-    def __init__(self, encoder: WordEncoder, head: SpanHead, tagger_width: int, vocabulary: Vocabulary) -> None:
+    def __init__(self, encoder: Encoder, head: SpanHead, tagger_width: int, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.encoder = encoder
         self.head = head
@@ -39,7 +39,7 @@ class SpanNetwork(nn.Module):
         self.options: dict[str, Any] = {}
 
     @classmethod
-    def build(cls, encoder: WordEncoder, vocabulary: Vocabulary, options: dict[str, Any]) -> "SpanNetwork":
+    def build(cls, encoder: Encoder, vocabulary: Vocabulary, options: dict[str, Any]) -> "SpanNetwork":
         """Make a network of any family from a value for each of its `option_types`, which it keeps as `options`."""
         constructor: Callable[..., SpanNetwork] = cls
         network = constructor(encoder, vocabulary, **options)
@@ -63,7 +63,7 @@ class ClassifierNetwork(SpanNetwork):
 
     family = "span"
 
-    def __init__(self, encoder: WordEncoder, vocabulary: Vocabulary, *, head: HeadOptions) -> None:
+    def __init__(self, encoder: Encoder, vocabulary: Vocabulary, *, head: HeadOptions) -> None:
         super().__init__(
             encoder, ConcatenationHead(encoder.width, len(vocabulary.labels), head), encoder.width, vocabulary
         )
@@ -90,7 +90,7 @@ class GradientNetwork(SpanNetwork):
     differentiates_encoder = True
 
     def __init__(
-        self, encoder: WordEncoder, vocabulary: Vocabulary, *, head: HeadOptions, gradient: GradientOptions
+        self, encoder: Encoder, vocabulary: Vocabulary, *, head: HeadOptions, gradient: GradientOptions
     ) -> None:
         width = encoder.width
         super().__init__(encoder, ConcatenationHead(width, len(vocabulary.labels), head), width, vocabulary)
@@ -130,7 +130,7 @@ class ChartNetwork(SpanNetwork):
 
     def __init__(
         self,
-        encoder: WordEncoder,
+        encoder: Encoder,
         vocabulary: Vocabulary,
         *,
         head: HeadOptions,

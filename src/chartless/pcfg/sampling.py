@@ -20,26 +20,35 @@ class Sample(NamedTuple):
     log_prob: float
 
 
-def samples(grammar: Grammar, *, seed: int, min_length: int = 1, max_length: int = 30) -> Iterator[Sample]:
-    """Yield without end from the grammar's distribution over sentences of the allowed lengths.
+class Sampler:
+    """Draws from the grammar's distribution over sentences of the allowed lengths.
 
     The length is drawn first and the derivation given it, so nothing is rejected and rare lengths cost no more.
+
+    Attributes:
+        distribution: The probability of each length from 0.
     """
-    distribution, chart = length_distribution(grammar, min_length, max_length)
-    random = np.random.default_rng(seed)
-    first_rule = np.searchsorted(grammar.rules[:, 0], np.arange(len(grammar.symbols) + 1))
-    lengths, cumulative = distribution.cumsum(), np.ascontiguousarray(grammar.lexicon.T.cumsum(1))
+
+    def __init__(self, grammar: Grammar, min_length: int, max_length: int) -> None:
+        self.distribution, chart = length_distribution(grammar, min_length, max_length)
+        self._lengths = self.distribution.cumsum()
+        first_rule = np.searchsorted(grammar.rules[:, 0], np.arange(len(grammar.symbols) + 1))
+        cumulative = np.ascontiguousarray(grammar.lexicon.T.cumsum(1))
+        self._tables = (grammar.rules, grammar.probabilities, first_rule, grammar.lexicon, cumulative, chart)
+
+    def length(self, random: np.random.Generator) -> int:
+        return int(self._lengths.searchsorted(random.random() * self._lengths[-1], side="right"))
+
+    def derive(self, random: np.random.Generator, length: int) -> tuple[Integers, Integers, float]:
+        """Return a derivation's `(start, end, symbol)` nodes in bracket order, its word ids and its log-probability."""
+        return _derive(random.random(2 * length - 1), *self._tables)
+
+
+def samples(grammar: Grammar, *, seed: int, min_length: int = 1, max_length: int = 30) -> Iterator[Sample]:
+    """Yield derivations of the allowed lengths without end."""
+    sampler, random = Sampler(grammar, min_length, max_length), np.random.default_rng(seed)
     while True:
-        length = int(lengths.searchsorted(random.random() * lengths[-1], side="right"))
-        nodes, words, log_prob = _derive(
-            random.random(2 * length - 1),
-            grammar.rules,
-            grammar.probabilities,
-            first_rule,
-            grammar.lexicon,
-            cumulative,
-            chart,
-        )
+        nodes, words, log_prob = sampler.derive(random, sampler.length(random))
         yield Sample(grammar.tree([grammar.words[word] for word in words.tolist()], nodes.tolist()), log_prob)
 
 

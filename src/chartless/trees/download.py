@@ -12,6 +12,7 @@ from importlib import resources
 from pathlib import Path
 
 from chartless.errors import InputError
+from chartless.files import cache_folder
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +55,7 @@ def shipped_digests(name: str) -> dict[str, str]:
 
 def fetch_split(name: str, split: str) -> Path:
     """Make sure that the cache holds a split, whole and verified, and return the treebank's folder there."""
-    cache = os.environ.get("CHARTLESS_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "chartless")
-    folder = Path(cache).expanduser() / name
+    folder = cache_folder() / name
     host = (os.environ.get("CHARTLESS_MIRROR") or _HOST).rstrip("/")
     download, digests = DOWNLOADS[name], shipped_digests(name)
 

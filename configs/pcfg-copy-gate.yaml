@@ -1,0 +1,7 @@
+# Transformer + SL + CG of Table 4, at the paper's size and with its settings for 400 rules (Table 16).
+model:
+  class_path: CopyGate
+data:
+  class_path: PCFGDataModule
+trainer:
+  gradient_clip_val: 1.0

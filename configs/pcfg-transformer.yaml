@@ -1,0 +1,7 @@
+# The plain Transformer of Table 4, at the paper's size and with its settings for 400 rules (Table 16).
+model:
+  class_path: Transformer
+data:
+  class_path: PCFGDataModule
+trainer:
+  gradient_clip_val: 1.0

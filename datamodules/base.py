@@ -1,0 +1,135 @@
+"""What the datamodules share: loaders over tables of trees, and the place in the training data."""
+
+import logging
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, cast
+
+import datasets
+import torch
+from pytorch_lightning import LightningDataModule, Trainer
+from torch.utils.data import DataLoader, Dataset
+
+from chartless.datamodules.batching import EpochSampler, TrainingBatches, evaluation_batches
+from chartless.datamodules.tables import BatchReader, rows_to_trees, sentence_table
+from chartless.encoding.batch import Batch, Collator
+from chartless.errors import InputError
+from chartless.files import source_name
+from chartless.trees.corpora import Split
+from chartless.trees.sentences import read_sentences
+from chartless.trees.tree import Tree
+
+logger = logging.getLogger(__name__)
+
+
+class TreeDataModule(LightningDataModule):
+    """Batches from a subclass's `table`, made with the vocabularies of the trainer's model."""
+
+    def __init__(
+        self, *, predict: str | None, encoding: str | None, batch_tokens: int, eval_batch_tokens: int, num_workers: int
+    ) -> None:
+        super().__init__()
+        if min(batch_tokens, eval_batch_tokens) < 1 or num_workers < 0:
+            raise InputError("batch_tokens and eval_batch_tokens must be positive, and num_workers 0 or more")
+        self.predict, self.encoding, self.num_workers = predict, encoding, num_workers
+        self.batch_tokens, self.eval_batch_tokens = batch_tokens, eval_batch_tokens
+        self.unparsable_lines = 0
+        self._order: dict[str, int] = {}
+
+    def has(self, split: Split) -> bool:
+        """Tell whether there is such a split, without reading it."""
+        raise NotImplementedError
+
+    def table(self, split: Split) -> datasets.Dataset:
+        """Return a split, with the columns `words`, `tags`, `starts`, `ends` and `labels`."""
+        raise NotImplementedError
+
+    def trees(self, split: Split) -> list[Tree]:
+        return rows_to_trees(self.table(split)[:])
+
+    @cached_property
+    def sentences(self) -> datasets.Dataset:
+        """The input of `predict`. A line that is blank or cannot be parsed has no words."""
+        if self.predict is None:
+            return self.table("test").select_columns("words")
+        lines = list(read_sentences(self.predict, self.encoding))
+        for line in lines:
+            if line.error:
+                logger.error("%s, line %d: %s", source_name(self.predict), line.number, line.error)
+                self.unparsable_lines += 1
+        return sentence_table(line.words for line in lines)
+
+    def prepare_data(self) -> None:
+        """Download or sample in one process, and find a faulty file before the others start reading."""
+        self.setup(self._trainer.state.fn or "fit")
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            self._prepare_training()
+        if stage == "validate" or (stage == "fit" and self.has("dev")):
+            self.table("dev")
+        if stage == "test" or (stage == "predict" and self.predict is None):
+            self.table("test")
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        # The global seed differs between processes unless the user set it, and all must shuffle alike.
+        reader, batches = self._training_data(
+            self._order.setdefault("seed", self._trainer.strategy.broadcast(torch.initial_seed()))
+        )
+        if "done" in self._order and self._order["done"] < len(batches):
+            batches.resume(self._order["epoch"], self._order["done"])
+        return self._loader(reader, batches)
+
+    def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
+        return self._evaluation_loader(self.table("dev")) if self.has("dev") else []
+
+    def test_dataloader(self) -> Any:
+        return self._evaluation_loader(self.table("test"))
+
+    def predict_dataloader(self) -> DataLoader[Batch]:
+        return self._evaluation_loader(self.sentences)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return where training stands in the data, for a checkpoint."""
+        done = self._trainer.fit_loop.epoch_loop.batch_progress.current.ready
+        return {**self._order, "epoch": self._trainer.current_epoch, "done": done}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._order = dict(state_dict)
+
+    @property
+    def _trainer(self) -> Trainer:
+        if self.trainer is None:
+            raise RuntimeError("batches use the model's vocabulary, so pass this datamodule to a Trainer")
+        return self.trainer
+
+    @property
+    def _collator(self) -> Collator:
+        return cast(Collator, cast(Any, self._trainer.lightning_module).model.collator)
+
+    @property
+    def _shard(self) -> dict[str, int]:
+        return {"rank": self._trainer.global_rank, "processes": self._trainer.world_size}
+
+    def _prepare_training(self) -> None:
+        self.table("train")
+
+    def _training_data(self, seed: int) -> tuple[Dataset[Batch], EpochSampler[Any]]:
+        table = self.table("train")
+        batches = TrainingBatches(self._sizes(table), self.batch_tokens, seed=seed, **self._shard)
+        return BatchReader(table, self._collator), batches
+
+    def _sizes(self, table: datasets.Dataset) -> list[int]:
+        size = self._collator.tokenizer.size
+        return [size(words) if words else 0 for words in table["words"][:]]
+
+    def _evaluation_loader(self, table: datasets.Dataset) -> DataLoader[Batch]:
+        batches = evaluation_batches(self._sizes(table), self.eval_batch_tokens, **self._shard)
+        # Starting workers anew for each validation would cost more than they save on a small set.
+        return self._loader(BatchReader(table, self._collator), batches, most_workers=len(batches) // 50)
+
+    def _loader(self, reader: Dataset[Batch], batches: Iterable[Any], most_workers: int = 1_000) -> DataLoader[Batch]:
+        # As `sampler` and not `batch_sampler`, on which Lightning never calls `set_epoch`. A generator of its own keeps
+        # the loader from drawing on the random state that dropout uses.
+        workers = min(self.num_workers, most_workers)
+        return DataLoader(reader, batch_size=None, sampler=batches, num_workers=workers, generator=torch.Generator())

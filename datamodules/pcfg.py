@@ -1,0 +1,149 @@
+"""Sentences sampled from a PCFG and labelled by CKY (Khalighinejad et al., section 5.1)."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import datasets
+import pyarrow.compute
+from torch.utils.data import Dataset
+
+from chartless.datamodules.base import TreeDataModule
+from chartless.datamodules.batching import EpochSampler, FreshBatches
+from chartless.datamodules.samples import MARKERS, FreshReader, cached_table
+from chartless.encoding.batch import Batch
+from chartless.errors import InputError
+from chartless.pcfg.corpus import sample_corpus
+from chartless.pcfg.generation import GrammarRecipe, random_grammar
+from chartless.pcfg.grammar import Grammar
+from chartless.pcfg.grammar_files import read_grammar
+from chartless.pcfg.sampling import Sampler
+from chartless.trees.corpora import Split
+
+logger = logging.getLogger(__name__)
+
+
+class PCFGDataModule(TreeDataModule):
+    """A grammar's sentences with their CKY parses. No sentence is in two splits. The defaults are the paper's.
+
+    Args:
+        grammar: A grammar file. Without one, the next five options make a random grammar as `grammar new` does.
+        nonterminals: The start symbol included.
+        terminals: Words to draw from.
+        binary_rules: More make the grammar more ambiguous.
+        lexical_rules: Pairs of a symbol and a word.
+        grammar_seed: Chooses the random grammar.
+        seed: Chooses the sentences.
+        train_size: Training sentences; with `fresh`, about so many make an epoch.
+        dev_size: 0 turns validation off.
+        test_size: In each test set.
+        min_length: The fewest words in a sentence.
+        max_length: The most.
+        longer_tests: Rising bounds of more test sets: `[40, 60]` adds one from `max_length + 1` to 40, and 41 to 60.
+        fresh: Train on an endless stream of new sentences. `num_workers` can label them while the model trains.
+        predict: Sentences for `predict`, one a line with spaces between words. If unset, the test split's.
+        encoding: That of the grammar and `predict` files, if it is not UTF-8 and they have no byte order mark.
+        batch_tokens: The most padded tokens in a training batch, on each device. A sentence has its words and two more.
+        eval_batch_tokens: The same in evaluation and prediction.
+        num_workers: Processes that prepare batches. 0 leaves it to the main one.
+    """
+
+    def __init__(
+        self,
+        *,
+        grammar: str | None = None,
+        nonterminals: int = GrammarRecipe.nonterminals,
+        terminals: int = GrammarRecipe.terminals,
+        binary_rules: int = GrammarRecipe.binary_rules,
+        lexical_rules: int = GrammarRecipe.lexical_rules,
+        grammar_seed: int = 0,
+        seed: int = 0,
+        train_size: int = 200_000,
+        dev_size: int = 2_000,
+        test_size: int = 2_000,
+        min_length: int = 2,
+        max_length: int = 30,
+        longer_tests: Sequence[int] = (),
+        fresh: bool = False,
+        predict: str | None = None,
+        encoding: str | None = None,
+        batch_tokens: int = 640,
+        eval_batch_tokens: int = 2_048,
+        num_workers: int = 0,
+    ) -> None:
+        super().__init__(
+            predict=predict,
+            encoding=encoding,
+            batch_tokens=batch_tokens,
+            eval_batch_tokens=eval_batch_tokens,
+            num_workers=num_workers,
+        )
+        if min(train_size, test_size) < 1 or min(dev_size, seed, grammar_seed) < 0:
+            raise InputError("train_size and test_size must be positive, and dev_size and the seeds 0 or more")
+        self._longer = [(low + 1, high) for low, high in pairwise([max_length, *longer_tests])]
+        if any(low > high for low, high in self._longer):
+            raise InputError(f"longer_tests must rise from above max_length ({max_length}), not {list(longer_tests)}")
+        self.grammar, self.grammar_seed, self.seed, self.fresh = grammar, grammar_seed, seed, fresh
+        self._recipe = partial(
+            GrammarRecipe,
+            nonterminals=nonterminals,
+            terminals=terminals,
+            binary_rules=binary_rules,
+            lexical_rules=lexical_rules,
+        )
+        self.sizes: dict[Split, int] = {"train": train_size, "dev": dev_size, "test": test_size}
+        self.lengths = (min_length, max_length)
+        self.test_names = ["test", *(f"test_{low}-{high}" for low, high in self._longer)]
+        self._tables: dict[tuple[Split, int, int], datasets.Dataset] = {}
+
+    @cached_property
+    def pcfg(self) -> Grammar:
+        """The grammar. A model trained here takes its words and symbols as its vocabularies."""
+        if self.grammar is None:
+            return random_grammar(self._recipe(), self.grammar_seed)
+        return read_grammar(self.grammar, self.encoding)
+
+    def has(self, split: Split) -> bool:
+        return self.sizes[split] > 0
+
+    def table(self, split: Split) -> datasets.Dataset:
+        return self._table(split, *self.lengths)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "test":
+            for lengths in self._longer:
+                self._table("test", *lengths)
+
+    def test_dataloader(self) -> Any:
+        return [self._evaluation_loader(self._table("test", *lengths)) for lengths in (self.lengths, *self._longer)]
+
+    def _table(self, split: Split, shortest: int, longest: int) -> datasets.Dataset:
+        if not self.has(split):
+            raise InputError(f"there is no {split} split; set data.{split}_size")
+        if (split, shortest, longest) not in self._tables:
+            settings: dict[str, Any] = {"split": split, "count": self.sizes[split], "seed": self.seed}
+            settings |= {"min_length": shortest, "max_length": longest}
+            logger.info("%s: %s sentences of %d to %d words", split, f"{self.sizes[split]:,}", shortest, longest)
+            table = cached_table(self.pcfg, settings, partial(sample_corpus, self.pcfg, **settings))
+            self._tables[split, shortest, longest] = table
+        return self._tables[split, shortest, longest]
+
+    def _prepare_training(self) -> None:
+        if not self.fresh:
+            self.table("train")
+            return
+        # Finds a grammar with no training sentences, and compiles the kernels once and not in every worker.
+        sample_corpus(self.pcfg, "train", 1, seed=0, min_length=self.lengths[0], max_length=self.lengths[1])
+
+    def _training_data(self, seed: int) -> tuple[Dataset[Batch], EpochSampler[Any]]:
+        if not self.fresh:
+            return super()._training_data(seed)
+        reader = FreshReader(self.pcfg, Sampler(self.pcfg, *self.lengths), self._collator, self.batch_tokens)
+        return reader, FreshBatches(reader.batches_for(self.sizes["train"]), seeds=(self.seed, seed), **self._shard)
+
+    def _sizes(self, table: datasets.Dataset) -> list[int]:
+        lengths = pyarrow.compute.list_value_length(table.data["words"]).to_pylist()
+        return [length and length + MARKERS for length in lengths]

@@ -1,0 +1,101 @@
+"""A grammar's samples as tables: cached on disk, or made afresh for every batch."""
+
+import hashlib
+import json
+import logging
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import torch.utils.data
+
+from chartless.datamodules.tables import TREE_FEATURES, rows_to_trees
+from chartless.encoding.batch import Batch, Collator
+from chartless.errors import first_line
+from chartless.files import cache_folder
+from chartless.pcfg.charts import ExactParser
+from chartless.pcfg.corpus import CORPUS_VERSION, Corpus, draw_sentences, label_sentences
+from chartless.pcfg.grammar import Grammar
+from chartless.pcfg.grammar_files import grammar_lines
+from chartless.pcfg.sampling import Sampler
+
+logger = logging.getLogger(__name__)
+
+# The tokens that an encoder puts before and after a sentence.
+MARKERS = 2
+
+
+def corpus_table(corpus: Corpus, grammar: Grammar) -> pa.Table:
+    """Return the columns of `tree_table`, without making a Python object for any word."""
+    word_offsets = np.concatenate([[0], corpus.lengths.cumsum()])
+    phrase_offsets = word_offsets - np.arange(len(word_offsets))
+    starts, ends, labels = np.ascontiguousarray(corpus.phrases.T, np.int32)
+    words, symbols = pa.array(grammar.words), pa.array(grammar.symbols)
+    columns = [
+        pa.ListArray.from_arrays(word_offsets, each) for each in (words.take(corpus.words), symbols.take(corpus.tags))
+    ]
+    columns += [pa.ListArray.from_arrays(phrase_offsets, each) for each in (starts, ends, symbols.take(labels))]
+    return pa.Table.from_arrays(columns, schema=TREE_FEATURES.arrow_schema)
+
+
+def cached_table(grammar: Grammar, settings: Mapping[str, object], make: Callable[[], Corpus]) -> datasets.Dataset:
+    """Return a memory-mapped corpus, made only if the cache has none for the grammar's content and these settings."""
+    key = json.dumps([CORPUS_VERSION, settings, *list(grammar_lines(grammar))[1:]], sort_keys=True)
+    path = cache_folder() / "pcfg" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.arrow"
+    if path.exists():
+        try:
+            # A file cut between two batches would still open.
+            if len(cached := datasets.Dataset.from_file(str(path))) == settings["count"]:
+                return cached
+        except (OSError, ValueError):
+            pass
+        logger.warning("the cached corpus %s is damaged, so it is sampled again", path)
+    table = corpus_table(make(), grammar)
+    try:
+        _write_whole(table, path)
+    except OSError as error:
+        logger.warning("cannot cache the corpus in %s: %s", path.parent, first_line(error))
+        return datasets.Dataset(table)
+    return datasets.Dataset.from_file(str(path))
+
+
+def _write_whole(table: pa.Table, path: Path) -> None:
+    """Write under a name of this process's own, since others may be making the same corpus."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        with pa.ipc.new_stream(Path(folder, path.name), table.schema) as writer:
+            writer.write_table(table)
+        Path(folder, path.name).replace(path)
+
+
+class FreshReader(torch.utils.data.Dataset[Batch]):
+    """Samples and labels a batch of one length for each key of `FreshBatches`. The same key gives the same batch."""
+
+    def __init__(self, grammar: Grammar, sampler: Sampler, collator: Collator, batch_tokens: int) -> None:
+        self.grammar, self.sampler, self.collator = grammar, sampler, collator
+        self._counts = np.maximum(1, batch_tokens // (np.arange(len(sampler.distribution)) + MARKERS))
+        # Batches of long sentences hold fewer, so they must come more often for sentences to keep their distribution.
+        self._batch_rates = sampler.distribution / self._counts
+
+    def batches_for(self, sentences: int) -> int:
+        return int(np.ceil(sentences * self._batch_rates.sum()))
+
+    def __getitem__(self, key: tuple[int, ...]) -> Batch:
+        random = np.random.default_rng(key)
+        sentences: list[np.ndarray] = []
+        while not sentences:
+            length = int(random.choice(len(self._counts), p=self._batch_rates / self._batch_rates.sum()))
+            sentences = draw_sentences(self.sampler, random, "train", self._counts[length], length)
+        rows = corpus_table(label_sentences(self._parser, sentences), self.grammar).to_pydict()
+        batch = self.collator(rows["words"], rows_to_trees(rows))
+        # Training reads the tensors alone, and unpickling a worker's trees would hold up a GPU.
+        batch.trees = ()
+        return batch
+
+    @cached_property
+    def _parser(self) -> ExactParser:
+        return ExactParser(self.grammar, threads=1)

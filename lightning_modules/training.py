@@ -1,0 +1,190 @@
+"""What every module shares: building its model from the data, optimisation and checkpoints."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, is_dataclass
+from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
+
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import StochasticWeightAveraging, Timer
+from pytorch_lightning.trainer.states import TrainerFn
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+
+from chartless.encoding.batch import Batch
+from chartless.encoding.subwords import WordTokenizer
+from chartless.errors import InputError
+from chartless.inference.model import Model, described_model
+from chartless.lightning_modules.optimization import OptimizerOptions, Schedule, adamw
+from chartless.networks.encoder import EncoderOptions
+from chartless.networks.transformer import TransformerOptions
+from chartless.pcfg.grammar import Grammar
+from chartless.trees.tree import Tree
+
+Options = TypeVar("Options")
+OwnModel = TypeVar("OwnModel", bound=Model)
+
+CHECKPOINT_KEY = "chartless"
+
+
+class TrainingModule(LightningModule, Generic[OwnModel]):
+    """Trains one family of models.
+
+    The network is built when training starts, since its vocabularies come from the data. From then on a checkpoint or
+    a saved model is their only source.
+
+    Args:
+        options: The constructor's arguments that a checkpoint keeps, `encoder` and `optimizer` among them.
+    """
+
+    monitor: ClassVar[str]
+    mode: ClassVar[Literal["min", "max"]] = "max"
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.encoder_options: EncoderOptions | TransformerOptions = options["encoder"]
+        self.optimizer_options: OptimizerOptions = options["optimizer"]
+        # A checkpoint loads safely only if it holds plain values.
+        self._set_hparams({name: _plain(value) for name, value in options.items()})
+        self._hparams_initial = dict(self.hparams)
+        self._model: OwnModel | None = None
+
+    @property
+    def model(self) -> OwnModel:
+        """The network with its vocabularies."""
+        if self._model is None:
+            raise InputError("there is no trained model to use; give a run as --output, or a checkpoint as --ckpt_path")
+        return self._model
+
+    @classmethod
+    def accepts(cls, model: Model) -> bool:
+        """Tell whether this module trains such models."""
+        raise NotImplementedError
+
+    @property
+    def differentiates_encoder(self) -> bool:
+        """Whether it predicts from gradients, and so defaults to fp32."""
+        return False
+
+    def new_model(self, trees: list[Tree]) -> OwnModel:
+        """Return an untrained model for the labels, tags and words of the training trees."""
+        raise NotImplementedError
+
+    def new_grammar_model(self, grammar: Grammar) -> OwnModel:
+        """Return an untrained model for a grammar's symbols and words."""
+        raise NotImplementedError
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def validation_score(self) -> float:
+        """Return `monitor` for the validation that is ending, negated if `mode` is `min`. All processes must call."""
+        raise NotImplementedError
+
+    def adopt(self, model: Model) -> None:
+        """Use a loaded model in place of one built from the data."""
+        if not self.accepts(model):
+            raise InputError(f"{type(self).__name__} cannot use this model of the {model.network.family} family")
+        if self.encoder_options.freeze_embeddings:
+            model.network.encoder.freeze_embeddings()
+        self._model = cast(OwnModel, model)
+        self.network: Any = model.network
+
+    def configure_model(self) -> None:
+        grammar = self._grammar
+        if self._model is not None:
+            self._check_data()
+        elif self._is_fitting:
+            self.adopt(self.new_grammar_model(grammar) if grammar else self.new_model(self._data.trees("train")))
+
+    def on_fit_start(self) -> None:
+        if any(isinstance(each, StochasticWeightAveraging) for each in cast(Any, self.trainer).callbacks):
+            raise InputError("StochasticWeightAveraging would replace the schedule; use EMAWeightAveraging")
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        if self._timer is not None and self.optimizer_options.schedule == "linear":
+            elapsed, remaining = self._timer.time_elapsed(), cast(float, self._timer.time_remaining())
+            # All processes must keep the same rate.
+            self._schedule.time_left = self.trainer.strategy.broadcast(remaining / (elapsed + remaining or 1))
+        loss = self.training_loss(batch)
+        if not loss.isfinite():
+            raise InputError(
+                f"the loss is {loss.item()} at step {self.global_step}; lower the learning rate, or clip gradients"
+            )
+        self.log("train_loss", loss, prog_bar=True, batch_size=len(batch.sentences))
+        self.log("lr", self.trainer.optimizers[0].param_groups[0]["lr"], batch_size=len(batch.sentences))
+        return loss
+
+    def on_validation_epoch_end(self) -> None:
+        if is_validating_in_fit(self.trainer):
+            self._schedule.observe(self.validation_score())
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        # Lightning's mixed precision refuses to clip gradients for a fused optimiser.
+        fused = self.trainer.precision == "32-true" and self.device.type in ("cpu", "cuda")
+        optimizer = adamw(self.network, self.network.encoder, self.optimizer_options, fused=fused)
+        steps = self.trainer.estimated_stepping_batches if self.optimizer_options.schedule == "linear" else 0
+        schedule = Schedule(optimizer, self.optimizer_options, steps, timed=self._timer is not None)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[CHECKPOINT_KEY] = self.model.describe()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.adopt(described_model(checkpoint.get(CHECKPOINT_KEY, {})))
+        self._check_data()
+        if self._is_fitting:
+            self._check_continuation(checkpoint["hyper_parameters"])
+
+    def _check_continuation(self, stored: dict[str, Any]) -> None:
+        """Refuse options that the checkpoint's network would silently ignore."""
+        now = _flattened(self.hparams)
+        for name, value in _flattened(stored).items():
+            if not name.startswith(("optimizer.", "_")) and now.get(name, value) != value:
+                raise InputError(f"model.{name} is {value} in the checkpoint, and cannot be changed")
+
+    def _check_data(self) -> None:
+        tokenizer, grammar = self.model.collator.tokenizer, self._grammar
+        if grammar and isinstance(tokenizer, WordTokenizer) and (unknown := {*grammar.words} - tokenizer.ids.keys()):
+            raise InputError(f"the model is another grammar's: it lacks {len(unknown)} word(s), first {min(unknown)!r}")
+
+    @property
+    def _data(self) -> Any:
+        return None if self._trainer is None else cast(Any, self._trainer).datamodule
+
+    @property
+    def _grammar(self) -> Grammar | None:
+        """The grammar that the data is sampled from, if there is one."""
+        return getattr(self._data, "pcfg", None)
+
+    @property
+    def _is_fitting(self) -> bool:
+        return self._trainer is not None and self._trainer.state.fn == TrainerFn.FITTING
+
+    @property
+    def _schedule(self) -> Schedule:
+        return cast(Schedule, self.lr_schedulers())
+
+    @property
+    def _timer(self) -> Timer | None:
+        """The clock of `trainer.max_time`, if it sets a limit."""
+        timers = (each for each in cast(Any, self.trainer).callbacks if isinstance(each, Timer))
+        return next((each for each in timers if each.time_remaining() is not None), None)
+
+
+def is_validating_in_fit(trainer: Trainer) -> bool:
+    return trainer.state.fn == TrainerFn.FITTING and not trainer.sanity_checking
+
+
+def as_options(kind: type[Options], value: Any) -> Options:
+    """Accept the options themselves, or the dictionary that a checkpoint holds."""
+    return cast(Options, value) if is_dataclass(value) else kind(**value)
+
+
+def _plain(value: Any) -> Any:
+    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
+
+
+def _flattened(options: Mapping[str, Any]) -> dict[str, Any]:
+    nested = {group: values for group, values in options.items() if isinstance(values, dict)}
+    flat = {f"{group}.{name}": value for group, values in nested.items() for name, value in values.items()}
+    return flat | {name: value for name, value in options.items() if name not in nested}

@@ -1,0 +1,74 @@
+"""The four transformers of Khalighinejad et al., Table 4. Their defaults are the paper's (Table 16)."""
+
+from chartless.decoding.decoders import Decoder
+from chartless.lightning_modules.base import ParserModule
+from chartless.lightning_modules.optimization import OptimizerOptions
+from chartless.networks.heads import HeadOptions
+from chartless.networks.span_networks import ClassifierNetwork, GradientNetwork, GradientOptions
+from chartless.networks.transformer import TransformerOptions, Wiring
+
+_HEAD = HeadOptions(width=768)
+_OPTIMIZER = OptimizerOptions(lr=1e-4, weight_decay=1e-3, schedule="constant", warmup_steps=4_000)
+
+
+class Transformer(ParserModule):
+    """A transformer trained from scratch to label every span.
+
+    Args:
+        encoder: The transformer.
+        head: The span and tag heads.
+        optimizer: AdamW and its schedule.
+        decoder: How scores become trees. If unset, `confident`.
+    """
+
+    network_type = ClassifierNetwork
+    wiring = Wiring()
+
+    def __init__(
+        self,
+        *,
+        encoder: TransformerOptions = TransformerOptions(),
+        head: HeadOptions = _HEAD,
+        optimizer: OptimizerOptions = _OPTIMIZER,
+        decoder: Decoder | None = None,
+    ) -> None:
+        super().__init__(encoder=encoder, optimizer=optimizer, decoder=decoder, network_options={"head": head})
+
+
+class SharedLayers(Transformer):
+    """+ SL: one layer runs at every depth, as in the Universal Transformer (Dehghani et al. 2018)."""
+
+    wiring = Wiring(shared_layers=True)
+
+
+class CopyGate(Transformer):
+    """+ SL + CG: a gate lets a word skip the shared layer, as in the Neural Data Router (Csordás et al. 2021)."""
+
+    wiring = Wiring(shared_layers=True, copy_gate=True)
+
+
+class SharedGradientDecoding(ParserModule):
+    """+ SL + GD: shared layers, with spans labelled from the gradient of a learned sentence score.
+
+    Args:
+        encoder: The transformer.
+        head: The span and tag heads.
+        gradient: How gradients become word vectors.
+        optimizer: AdamW and its schedule.
+        decoder: How scores become trees. If unset, `confident`.
+    """
+
+    network_type = GradientNetwork
+    wiring = Wiring(shared_layers=True)
+
+    def __init__(
+        self,
+        *,
+        encoder: TransformerOptions = TransformerOptions(),
+        head: HeadOptions = _HEAD,
+        gradient: GradientOptions = GradientOptions(),
+        optimizer: OptimizerOptions = _OPTIMIZER,
+        decoder: Decoder | None = None,
+    ) -> None:
+        network_options = {"head": head, "gradient": gradient}
+        super().__init__(encoder=encoder, optimizer=optimizer, decoder=decoder, network_options=network_options)
