@@ -1,0 +1,56 @@
+"""chartless's span classifier, with its default head and decoder."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from contender import Contender, Words, Workload
+
+from chartless.encoding.batch import Batch, Collator
+from chartless.encoding.subwords import SubwordTokenizer
+from chartless.encoding.vocabulary import Vocabulary
+from chartless.inference.hardware import Precision
+from chartless.inference.model import SpanModel
+from chartless.inference.parser import Parser
+from chartless.lightning_modules.span_classifier import SpanClassifier
+from chartless.networks.encoder import EncoderOptions, new_encoder
+from chartless.trees.reading import numbered_trees
+from chartless.trees.tree import Tree
+
+
+class Chartless(Contender):
+    libraries = ("chartless", "torch", "transformers", "tokenizers")
+
+    def __init__(self, encoder: str, workload: Workload, device: str) -> None:
+        super().__init__(encoder, workload, device)
+        self._module = module = SpanClassifier()
+        self._vocabulary = Vocabulary(("", *workload.labels), tuple(workload.tags))
+        word_encoder, self._tokenizer = new_encoder(EncoderOptions(name=encoder, pretrained=False), (), eager=False)
+        self.network = module.network_type.build(word_encoder, self._vocabulary, module.network_options).to(device)
+        module.adopt(self._model())
+
+    def _model(self) -> SpanModel:
+        # A new tokenizer has an empty cache of words. A full one would flatter every pass after the first.
+        tokenizer = SubwordTokenizer(self._tokenizer.backend, self._tokenizer.framing)
+        return SpanModel(self.network, Collator(tokenizer, self._vocabulary), self._module.default_decoder)
+
+    def set_biases(self, null: float, labels: Sequence[float]) -> None:
+        self.network.head.output.bias.data.copy_(torch.tensor([null, *labels]))
+
+    def parse(self, sentences: list[Words], precision: str, batch_tokens: int) -> list[Tree]:
+        parser = Parser(
+            self._model(), device=self.device, precision=cast(Precision, precision), batch_tokens=batch_tokens
+        )
+        return parser.parse(sentences)
+
+    def count_phrases(self, tree: Tree) -> int:
+        return len(tree.phrases)
+
+    def collate(self, trees: list[str]) -> Batch:
+        gold = [tree for _, tree in numbered_trees(enumerate(trees, 1), "the training batch")]
+        return self._module.model.collator([tree.words for tree in gold], gold)
+
+    def loss(self, batch: Batch, precision: str) -> torch.Tensor:
+        batch = batch.to(torch.device(self.device))
+        with torch.autocast(self.device, torch.bfloat16, enabled=precision == "bf16"):
+            return self._module.loss(batch, self.network(batch))

@@ -1,0 +1,127 @@
+"""The process that holds one parser on one encoder, and times it on request. `compare.py` starts it."""
+
+import gc
+import importlib
+import importlib.metadata
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+import torch
+from contender import Contender, Words, Work, Workload
+
+Result = TypeVar("Result")
+
+_NULL_BIAS_RANGE, _BISECTIONS = (-3.0, 5.0), 10
+
+
+class Worker:
+    """Each public method answers a request."""
+
+    def __init__(self, name: str) -> None:
+        self._kind: type[Contender] = getattr(importlib.import_module(f"{name}_contender"), name.capitalize())
+
+    def build(self, encoder: str, workload: Workload, device: str, threads: int) -> dict[str, Any]:
+        """Make the parser, and return what it runs on."""
+        torch.set_num_threads(threads)
+        torch.manual_seed(0)
+        self._contender = self._kind(encoder, workload, device)
+        self._batches: list[Any] = []
+        self._calibrate()
+        # The collector would otherwise charge a walk over the libraries' own objects to whichever pass set it off.
+        gc.collect()
+        gc.freeze()
+        return {
+            "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
+            "parameters": sum(weight.numel() for weight in self._contender.network.parameters()),
+            "versions": {"python": sys.version.split()[0], **{name: _version(name) for name in self._kind.libraries}},
+        }
+
+    def measure(self, work: Work, precision: str, batch_tokens: int | None) -> tuple[float, float | None]:
+        """Return the seconds of one pass, and for parsing the phrases per word that it gave."""
+        contender = self._contender
+        if work == "training":
+            self._prepare_training()
+            return self._time(lambda: self._train(precision))[0], None
+        assert batch_tokens is not None
+        sentences = contender.workload.sentences
+        seconds, trees = self._time(lambda: contender.parse(sentences, precision, batch_tokens))
+        return seconds, self._phrases_per_word(trees, sentences)
+
+    def _calibrate(self) -> None:
+        """Bisect the null label's bias until as many phrases come out as the gold trees have."""
+        contender, workload = self._contender, self._contender.workload
+        low, high = _NULL_BIAS_RANGE
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            contender.set_biases(middle, workload.label_biases)
+            trees = contender.parse(workload.calibration, "fp32", 4096 if contender.device == "cuda" else 512)
+            too_many = self._phrases_per_word(trees, workload.calibration) > workload.phrases_per_word
+            low, high = (middle, high) if too_many else (low, middle)
+
+    def _phrases_per_word(self, trees: Any, sentences: list[Words]) -> float:
+        if len(trees) != len(sentences):
+            raise ValueError(f"{len(sentences)} sentences gave {len(trees)} trees")
+        return sum(map(self._contender.count_phrases, trees)) / sum(map(len, sentences))
+
+    def _prepare_training(self) -> None:
+        if not self._batches:
+            self._batches = [self._contender.collate(trees) for trees in self._contender.workload.batches]
+            # A rate of zero costs the same as any other, and keeps the calibration.
+            self._optimizer = torch.optim.AdamW(self._contender.network.parameters(), lr=0.0, fused=True)
+        self._contender.network.train()
+
+    def _train(self, precision: str) -> None:
+        for batch in self._batches:
+            loss = self._contender.loss(batch, precision)
+            # Both parsers' own loops read the loss at every step, and so wait for the device.
+            if not loss.isfinite():
+                raise ValueError(f"the loss is {loss.item()}")
+            loss.backward()
+            self._optimizer.step()
+            self._optimizer.zero_grad()
+
+    def _time(self, job: Callable[[], Result]) -> tuple[float, Result]:
+        # SuPar's buckets are random.
+        torch.manual_seed(0)
+        gc.collect()
+        self._synchronize()
+        start = time.perf_counter()
+        result = job()
+        self._synchronize()
+        return time.perf_counter() - start, result
+
+    def _synchronize(self) -> None:
+        if self._contender.device == "cuda":
+            torch.cuda.synchronize()
+
+
+def _version(module: str) -> str:
+    return str(getattr(sys.modules.get(module), "__version__", None) or importlib.metadata.version(module))
+
+
+def main() -> None:
+    name, descriptor = sys.argv[1:]
+    connection = Connection(int(descriptor))
+    # The peers' deprecation warnings would cost them time.
+    warnings.simplefilter("ignore")
+    worker = None
+    while True:
+        try:
+            method, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            worker = worker or Worker(name)
+            connection.send((None, getattr(worker, method)(*arguments)))
+        except Exception as error:  # a peer may raise anything
+            traceback.print_exc()
+            connection.send((f"{type(error).__name__}: {error}".splitlines()[0][:300], None))
+
+
+if __name__ == "__main__":
+    main()
