@@ -1,4 +1,4 @@
-# Stack after a pcfg- config to shrink it to what one CPU core trains in minutes.
+# Stack after a pcfg- config to shrink it to what one CPU core trains in about ten minutes.
 model:
   init_args:
     encoder:
@@ -8,12 +8,16 @@ model:
       positions: relative
       dropout: 0.0
       attention_dropout: 0.0
-    head:
-      width: 96
     optimizer:
-      lr: 3.0e-3
+      lr: 2.5e-3
       schedule: linear
       warmup_steps: 100
+data:
+  init_args:
+    train_size: 200000
+    batch_tokens: 640
 trainer:
-  max_steps: 6000
+  max_time: "00:00:09:00"
+  max_steps: -1
   max_epochs: -1
+  accumulate_grad_batches: 1

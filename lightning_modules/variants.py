@@ -7,7 +7,7 @@ from chartless.networks.heads import HeadOptions
 from chartless.networks.span_networks import ClassifierNetwork, GradientNetwork, GradientOptions
 from chartless.networks.transformer import TransformerOptions, Wiring
 
-_HEAD = HeadOptions(width=768)
+_HEAD = HeadOptions(width=None)
 _OPTIMIZER = OptimizerOptions(lr=1e-4, weight_decay=1e-3, schedule="constant", warmup_steps=4_000)
 
 

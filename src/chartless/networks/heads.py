@@ -20,7 +20,7 @@ class HeadOptions:
     """What is predicted from the word vectors, and how.
 
     Args:
-        width: The hidden layer's size.
+        width: The hidden layer's size. If null, that of the word vectors, as in BERT's heads.
         length_embeddings: Add an embedding of the span's length to the hidden layer, with this many distinct lengths.
             The papers have none.
         neighbours: First mix each word's vector with its two neighbours', by a residual convolution. The papers do not.
@@ -28,14 +28,14 @@ class HeadOptions:
         binarize: Train on right-branching binarised trees. Output is n-ary either way.
     """
 
-    width: int = 256
+    width: int | None = 256
     length_embeddings: int = 0
     neighbours: bool = False
     tags: bool = True
     binarize: bool = False
 
     def __post_init__(self) -> None:
-        if self.width < 1 or self.length_embeddings < 0:
+        if (self.width is not None and self.width < 1) or self.length_embeddings < 0:
             raise InputError("head.width must be positive, and head.length_embeddings not negative")
 
 
@@ -51,9 +51,10 @@ class SpanHead(nn.Module):
 
     def __init__(self, width: int, options: HeadOptions) -> None:
         super().__init__()
+        self.hidden = options.width or width
         self.neighbours = nn.Linear(3 * width, width) if options.neighbours else None
-        self.norm = nn.LayerNorm(options.width)
-        self.length = nn.Embedding(options.length_embeddings, options.width) if options.length_embeddings else None
+        self.norm = nn.LayerNorm(self.hidden)
+        self.length = nn.Embedding(options.length_embeddings, self.hidden) if options.length_embeddings else None
         if self.length is not None:
             nn.init.normal_(self.length.weight, std=0.1)
 
@@ -88,9 +89,9 @@ class ConcatenationHead(SpanHead):
 
     def __init__(self, width: int, labels: int, options: HeadOptions) -> None:
         super().__init__(width, options)
-        self.first = nn.Linear(width // 2, options.width)
-        self.last = nn.Linear(width - width // 2, options.width, bias=False)
-        self.output = nn.Linear(options.width, labels)
+        self.first = nn.Linear(width // 2, self.hidden)
+        self.last = nn.Linear(width - width // 2, self.hidden, bias=False)
+        self.output = nn.Linear(self.hidden, labels)
         with torch.no_grad():
             self.output.bias[NULL] = _NULL_BIAS
 
@@ -111,11 +112,11 @@ class FencepostHead(SpanHead):
 
     def __init__(self, width: int, labels: int, options: HeadOptions) -> None:
         super().__init__(width, options)
-        self.before = nn.Linear(width - width // 2, options.width, bias=False)
-        self.after = nn.Linear(width // 2, options.width, bias=False)
+        self.before = nn.Linear(width - width // 2, self.hidden, bias=False)
+        self.after = nn.Linear(width // 2, self.hidden, bias=False)
         # What stands for the missing word before a sentence and after it, and the hidden layer's bias.
-        self.start, self.stop, self.bias = (nn.Parameter(torch.zeros(options.width)) for _ in range(3))
-        self.output = nn.Linear(options.width, labels - 1)
+        self.start, self.stop, self.bias = (nn.Parameter(torch.zeros(self.hidden)) for _ in range(3))
+        self.output = nn.Linear(self.hidden, labels - 1)
 
     def boundaries(self, states: Tensor, index: SpanIndex) -> Boundaries:
         before, after = self.before(states[:, 0::2]), self.after(states[:, 1::2])
