@@ -1,50 +1,79 @@
-"""Speed of the exact PCFG algorithms, from words to results, on sentences sampled from the grammar."""
+"""Speed of the exact PCFG algorithms, from words to results, on sentences of 2 to 30 words sampled from the grammar."""
 
 import argparse
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 
 import torch
 from timing import rate, time_jobs
 
+from chartless.decoding import torch_struct_cky
 from chartless.decoding.pcfg_charts import TorchCharts
-from chartless.pcfg.charts import ExactParser
+from chartless.pcfg.charts import ExactParser, Sentences
 from chartless.pcfg.grammar_files import read_grammar
 from chartless.pcfg.sampling import samples
 
 TORCH_BATCH = 32
+TORCH_STRUCT_BATCHES = (4, 8, 16)
 
 
-def in_batches(charts: TorchCharts, sentences: list[tuple[str, ...]]) -> None:
-    ordered = sorted(sentences, key=len)
-    for offset in range(0, len(ordered), TORCH_BATCH):
-        charts.parse(ordered[offset : offset + TORCH_BATCH])
+def in_batches(parse: Callable[[Sentences], object], batches: Sequence[Sentences]) -> None:
+    for batch in batches:
+        parse(batch)
+
+
+def spread_batches(sentences: Sentences, size: int, count: int) -> list[Sentences]:
+    """Return about `count` sentences, as evenly spaced batches of them all sorted by length.
+
+    These have the lengths of the whole set and as little padding, which the batches of a small sample would not.
+    """
+    ordered, batches = sorted(sentences, key=len), max(1, count // size)
+    starts = [max(0, (2 * number + 1) * len(ordered) // (2 * batches) - size // 2) for number in range(batches)]
+    return [ordered[start : start + size] for start in starts]
 
 
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("grammar")
-    arguments.add_argument("--count", type=int, default=5_000, help="sentences; the torch path gets a tenth of them")
-    arguments.add_argument("--rounds", type=int, default=3)
+    arguments.add_argument("--count", type=int, default=10_000, help="sentences for the compiled algorithms")
+    arguments.add_argument("--torch-count", type=int, default=128, help="how many of them the torch paths get")
+    arguments.add_argument("--rounds", type=int, default=5)
     options = arguments.parse_args()
     grammar = read_grammar(options.grammar)
-    sentences = [sample.tree.words for sample in islice(samples(grammar, seed=0), options.count)]
-    few = sentences[: options.count // 10]
+    drawn = (sample.tree.words for sample in samples(grammar, seed=0))
+    sentences = list(islice((words for words in drawn if 2 <= len(words) <= 30), options.count))
+    few = sentences[: max(1, options.count // 10)]
     torch.set_num_threads(1)
     one, two = ExactParser(grammar, threads=1), ExactParser(grammar, threads=2)
     jobs: dict[tuple[str, int, int], Callable[[], object]] = {
         ("Compiled CKY, with trees", 1, len(sentences)): partial(one.parse, sentences),
         ("Compiled CKY, with trees", 2, len(sentences)): partial(two.parse, sentences),
-        ("Compiled inside", 1, len(sentences)): partial(one.log_inside, sentences),
-        ("Torch CKY as a subgradient, with trees", 1, len(few)): partial(in_batches, TorchCharts(grammar), few),
+        ("Compiled inside", 1, len(few)): partial(one.log_inside, few),
     }
+    batched = [("Torch CKY as a subgradient, with trees", TorchCharts(grammar).parse, TORCH_BATCH)]
+    if torch_struct_cky.is_available():
+        baseline = torch_struct_cky.TorchStructCKY(grammar, torch.device("cpu"))
+        batched += [(f"torch-struct, batch {size}, with trees", baseline.parse, size) for size in TORCH_STRUCT_BATCHES]
+    for name, parse, size in batched:
+        batches = spread_batches(sentences, size, options.torch_count)
+        jobs[name, 1, sum(map(len, batches))] = partial(in_batches, parse, batches)
+        parse(batches[0])
     # Compile, or load what was compiled.
     one.parse(few)
-    one.log_inside(few)
+    one.log_inside(few[:1])
+    rates = {}
     print("| Algorithm | Threads | Sentences/s |\n|---|--:|--:|")
     for (name, threads, count), seconds in time_jobs(jobs, options.rounds).items():
         print(f"| {name} | {threads} | {rate(count, seconds)} |")
+        rates[name, threads] = count / statistics.median(seconds)
+    ours = rates["Compiled CKY, with trees", 1]
+    print(f"\nTwo threads are {rates['Compiled CKY, with trees', 2] / ours:.2f} times as fast as one.")
+    if theirs := [each for (name, _), each in rates.items() if name.startswith("torch-struct")]:
+        print(f"One thread is {ours / max(theirs):.0f} times as fast as torch-struct at its best batch size.")
+    else:
+        print("Install torch-struct to compare with it.")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import cache
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from chartless import InputError
 from chartless.decoding import torch_struct_cky
 from chartless.decoding.pcfg_charts import TorchCharts
 from chartless.pcfg.charts import ExactParser
+from chartless.pcfg.grammar import Grammar
 from chartless.pcfg.grammar_files import read_grammar
 from support import SHARED, all_parses, needs_shared, small_grammar, tree_of
 
@@ -32,6 +34,40 @@ def write(tmp_path):
 
 def log(probability):
     return math.log(probability) if probability else -math.inf
+
+
+def plain_cky(grammar, words):
+    """Viterbi CKY in Python floats, with ties to the first rule and then the leftmost split."""
+    logs = np.log(grammar.probabilities).tolist()
+    rules = list(zip(grammar.rules.tolist(), logs, strict=True))
+
+    @cache
+    def best(start, end, symbol):
+        node = [[start, end, symbol]]
+        if end - start == 1:
+            return log(grammar.lexicon[grammar.words.index(words[start]), symbol]), node
+        options = [
+            (one[0] + other[0] + weight, node + one[1] + other[1])
+            for (parent, left, right), weight in rules
+            if parent == symbol
+            for one, other in ((best(start, split, left), best(split, end, right)) for split in range(start + 1, end))
+        ]
+        top = max((score for score, _ in options), default=-math.inf)
+        return top, next((nodes for score, nodes in options if score >= top - 1e-9), node)
+
+    return best(0, len(words), 0)
+
+
+def nearly_tied_grammar(seed, symbols, noise, scale):
+    """Random rules whose weights are `scale` or half of it, but for a relative `noise`."""
+    draw = np.random.default_rng(seed)
+
+    def weights(*shape):
+        return scale / draw.integers(1, 3, shape) * (1 + noise * draw.random(shape))
+
+    rules = np.argwhere(draw.random((symbols,) * 3) < 0.8 / symbols**0.5)
+    lexicon = weights(3, symbols) * (draw.random((3, symbols)) < 0.6)
+    return Grammar(tuple(f"X{each}" for each in range(symbols)), tuple("abc"), rules, weights(len(rules)), lexicon)
 
 
 @PATHS
@@ -103,6 +139,47 @@ def test_ties_go_to_the_leftmost_split_whatever_the_block_or_threads(write):
     expected = tree_of("(S (S a) (S (S b) (S (S b) (S (S a) (S b)))))")
     for threads, copies in [(1, 1), (3, 200)]:
         assert {parse.tree for parse in ExactParser(grammar, threads=threads).parse([words] * copies)} == {expected}
+
+
+@pytest.mark.parametrize("symbols", [2, 5, 9])
+@pytest.mark.parametrize("noise", [0, 1e-9, 1e-7, 1e-5])
+@pytest.mark.parametrize("scale", [1e-200, 0.1, 3.0])
+def test_differences_too_small_for_float32_are_settled_as_in_float64(symbols, noise, scale):
+    grammar, draw = nearly_tied_grammar(symbols, symbols, noise, scale), np.random.default_rng(0)
+    sentences = [draw.choice(list("abc"), length).tolist() for length in draw.integers(1, 9, 11)]
+    parser = ExactParser(grammar)
+    for words, parse in zip(sentences, parser.parse(sentences), strict=True):
+        score, nodes = plain_cky(grammar, words)
+        parsed = score > -math.inf
+        assert parse == (grammar.tree(words, nodes) if parsed else None, pytest.approx(score, rel=1e-14, abs=1e-14))
+        found = parser.derivations(np.array([grammar.word_ids(words)]))[0].tolist()
+        assert found == (nodes if parsed else [[0, 0, 0]] * (2 * len(words) - 1))
+
+
+def test_a_parse_depends_on_no_other_sentence_however_the_work_is_divided():
+    grammar, draw = nearly_tied_grammar(0, 4, 1e-3, 0.1), np.random.default_rng(0)
+    lengths = draw.permutation([*draw.integers(1, 30, 600), 299, 300, 301, 310])
+    sentences = [draw.choice(list("abc"), length).tolist() for length in lengths]
+    parser = ExactParser(grammar, threads=2)
+    alone = [parser.parse([words])[0] for words in sentences]
+    for count in [*range(10), len(sentences)]:
+        assert parser.parse(sentences[:count]) == alone[:count]
+    ids = draw.integers(0, 3, (900, 10))
+    np.testing.assert_array_equal(parser.derivations(ids), [parser.derivations(row[None])[0] for row in ids])
+    assert parser.derivations(ids[:0]).shape == (0, 19, 3)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("ab", "a sentence is a list of words"),
+        (["a", ["b"]], "word 2 must be a non-empty string"),
+        (["a"] * 2001, "the sentence has 2,001 words"),
+    ],
+)
+def test_an_unusable_sentence_is_named(words, message):
+    with pytest.raises(InputError, match=f"sentence 2: {message}"):
+        ExactParser(small_grammar(0)).parse([["a"], words])
 
 
 @pytest.mark.skipif(not torch_struct_cky.is_available(), reason="torch-struct is not installed")

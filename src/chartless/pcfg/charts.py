@@ -70,7 +70,7 @@ class ExactParser:
             sizes = lengths[numbers]
             ends = np.cumsum(sizes)
             places = np.arange(ends[-1]) + np.repeat(offsets[numbers] - (ends - sizes), sizes)
-            nodes, scores = best_derivations(self._lexicon[ids[places]], sizes, self._plan)
+            nodes, scores = best_derivations(self._lexicon.take(ids[places], 0), sizes, self._plan)
             block = [sentences[number] for number in numbers.tolist()]
             return _parses(block, nodes, scores.tolist(), spans)
 
@@ -88,7 +88,7 @@ class ExactParser:
         lengths, nodes = np.full(count, length), np.empty((count, 2 * length - 1, 3), np.int64)
 
         def run(part: slice) -> None:
-            found, _ = best_derivations(self._lexicon[word_ids[part].reshape(-1)], lengths[part], self._plan)
+            found, _ = best_derivations(self._lexicon.take(word_ids[part].reshape(-1), 0), lengths[part], self._plan)
             nodes[part] = found.reshape(-1, 2 * length - 1, 3)
 
         self._map(run, _parts(lengths))

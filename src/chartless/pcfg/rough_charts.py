@@ -57,7 +57,7 @@ def plan_of(grammar: Grammar) -> Plan:
     children, vectors, logs = np.zeros((count, 2), np.int64), np.zeros(count, np.int64), np.full(count, IMPOSSIBLE)
     children[places], vectors[places] = grammar.rules[:, 1:], ranks[which] * LANES
     logs[places] = log_of(grammar.probabilities)
-    excess = float(np.log(max(grammar.probabilities.max(initial=1), grammar.lexicon.max(initial=1))))
+    excess = float(max(logs.max(initial=0), log_of(grammar.lexicon).max(initial=0)))
     return Plan(first_rule, children, logs, excess, (logs - excess).astype(np.float32), tiles, first_tile, vectors)
 
 
@@ -74,7 +74,7 @@ def cell_size(symbols: int, lanes: int) -> int:
 
 def chart_size(length: int, symbols: int, lanes: int) -> int:
     """Return how many numbers `fill_chart` needs room for: a cell for each span, and another for each word."""
-    return length * (length + 3) // 2 * ((symbols - 1) * lanes + LANES)
+    return length * (length + 3) // 2 * cell_size(symbols, lanes)
 
 
 @numba.njit(cache=True, nogil=True)

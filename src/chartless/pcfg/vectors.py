@@ -1,7 +1,8 @@
 """The two inner loops of Viterbi CKY, written as LLVM vector code so that their running maxima stay in registers.
 
 A vector is `LANES` consecutive numbers of an array, at any offset. LLVM maps it onto the registers that the CPU has.
-Nothing here checks bounds. Numba does not notice edits to this file: delete its cache, in `__pycache__`, after one.
+No score may be positive, and nothing here checks bounds.
+Numba does not notice edits to this file: delete its cache, in `__pycache__`, after one.
 """
 
 from collections.abc import Callable
@@ -26,6 +27,7 @@ RULE_STEP = 4
 
 _INDEX = ir.IntType(64)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_BITS = ir.VectorType(ir.IntType(32), LANES)
 
 
 def _load(builder: Any, pointer: Any, offset: Any) -> Any:
@@ -45,10 +47,9 @@ def _new_maxima(builder: Any, count: int) -> list[Any]:
 
 
 def _raise_to(builder: Any, maximum: Any, vector: Any) -> None:
-    kind = ir.FunctionType(_VECTOR, [_VECTOR, _VECTOR])
-    larger = cgutils.get_or_insert_function(builder.module, kind, f"llvm.maxnum.v{LANES}f32")
-    # Without these flags x86 needs three instructions for a maximum.
-    builder.store(builder.call(larger, [builder.load(maximum), vector], fastmath=("nnan", "nsz")), maximum)
+    """Among floats that are not positive, the largest has the least bits. AMD compares those nearly twice as fast."""
+    old, new = builder.bitcast(builder.load(maximum), _BITS), builder.bitcast(vector, _BITS)
+    builder.store(builder.bitcast(builder.select(builder.icmp_unsigned("<", new, old), new, old), _VECTOR), maximum)
 
 
 def _unboxed(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
@@ -84,7 +85,7 @@ def _generate_splits(context: Any, builder: Any, signature: Any, arguments: Any)
 
 def _generate_rules(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
     best, vectors, weights, first, last, chart, one, other = _unboxed(context, builder, signature, arguments)
-    maxima, lane_zero = _new_maxima(builder, RULE_STEP), ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+    maxima, lane_zero = _new_maxima(builder, RULE_STEP), _BITS(None)
     with cgutils.for_range_slice(builder, first, last, _INDEX(RULE_STEP)) as (rule, _):
         for each, maximum in enumerate(maxima):
             weight = builder.insert_element(_VECTOR(None), _item(builder, weights, rule, each), _INDEX(0))
