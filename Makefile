@@ -4,7 +4,6 @@ READY := .venv/.installed
 RUN ?= runs/$(shell date +%Y%m%d-%H%M%S)
 # Expanded once, so that every command of a recipe gets the same folder.
 RUN := $(RUN)
-DATA := $(if $(TREEBANK),--data.name auto --data.root "$(TREEBANK)")
 
 .PHONY: install test lint run
 
@@ -25,7 +24,12 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Trains on the folder TREEBANK, or else on CRAFT, which it downloads.
+# Trains on a random grammar, which needs no download, or else on the folder TREEBANK.
 run: $(READY)
-	$(BIN)/chartless fit --config treebank-quick $(DATA) --output "$(RUN)" $(ARGS)
+ifdef TREEBANK
+	$(BIN)/chartless fit --config treebank-quick --data.name auto --data.root "$(TREEBANK)" --output "$(RUN)" $(ARGS)
 	echo "The mutant mice did not develop tumors ." | $(BIN)/chartless parse "$(RUN)" --tokenized
+else
+	$(BIN)/chartless fit --config pcfg-quick --output "$(RUN)" $(ARGS)
+	@echo "To call chartless by name, first run: . $(BIN)/activate"
+endif

@@ -1,21 +1,30 @@
 """Recording a run's configuration."""
 
 from pathlib import Path
+from typing import Any, cast
 
 import yaml
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
+from chartless.errors import InputError
+from chartless.pcfg.grammar import Grammar
+from chartless.pcfg.grammar_files import grammar_lines, read_grammar
+
 
 class ConfigWriter(Callback):
-    """Writes the full configuration to a file and to the loggers, but not for a `fit` that fails before it starts."""
+    """Writes the full configuration to a file and to the loggers, but not for a `fit` that fails before it starts.
 
-    def __init__(self, text: str, path: Path) -> None:
-        self.text, self.path = text, path
+    Args:
+        grammar_path: Where to keep the data's grammar, if it has one.
+    """
+
+    def __init__(self, text: str, path: Path, grammar_path: Path | None = None) -> None:
+        self.text, self.path, self.grammar_path = text, path, grammar_path
 
     @rank_zero_only
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._write()
+        self._write(trainer)
         for logger in trainer.loggers:
             logger.log_hyperparams(yaml.safe_load(self.text))
 
@@ -23,8 +32,19 @@ class ConfigWriter(Callback):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A fit of no steps exports a model without ever starting to train.
         if not self.path.exists():
-            self._write()
+            self._write(trainer)
 
-    def _write(self) -> None:
+    def _write(self, trainer: Trainer) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_text(self.text, encoding="utf-8")
+        grammar = getattr(cast(Any, trainer).datamodule, "pcfg", None)
+        if grammar is not None and self.grammar_path is not None and not _holds(self.grammar_path, grammar):
+            self.grammar_path.write_text("\n".join(grammar_lines(grammar)) + "\n", encoding="utf-8")
+
+
+def _holds(path: Path, grammar: Grammar) -> bool:
+    """The file may be the user's own, with their comments."""
+    try:
+        return list(grammar_lines(read_grammar(path))) == list(grammar_lines(grammar))
+    except InputError:
+        return False

@@ -24,7 +24,9 @@ class ModelExport(Callback):
     def __init__(self, folder: str) -> None:
         self.folder = Path(folder)
         self.best = -math.inf
-        self._dev_digest = ""
+        # All that the best validation logged.
+        self.figures: dict[str, float] = {}
+        self._dev_digest, self._is_best = "", False
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data = cast(Any, trainer).datamodule
@@ -32,7 +34,7 @@ class ModelExport(Callback):
         digest = hashlib.sha256(dev.encode()).hexdigest()
         if self.best > -math.inf and digest != self._dev_digest:
             logger.warning("the dev trees have changed, so the best score so far no longer counts")
-            self.best = -math.inf
+            self.best, self.figures = -math.inf, {}
         self._dev_digest = digest
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
@@ -50,19 +52,25 @@ class ModelExport(Callback):
             # A tie goes to the later weights, which have had more training.
             if score >= self.best:
                 self._save(trainer, pl_module)
-                self.best = score
+                self.best, self._is_best = score, True
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._is_best:
+            logged = trainer.callback_metrics
+            self.figures, self._is_best = {key: float(logged[key]) for key in logged if key.startswith("val_")}, False
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.best == -math.inf:
             self._save(trainer, pl_module)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "dev_digest": self._dev_digest}
+        return {"best": self.best, "figures": self.figures, "dev_digest": self._dev_digest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # Training may go on from another run's checkpoint, whose best model is not here.
         if self.folder.exists():
             self.best, self._dev_digest = state_dict["best"], state_dict["dev_digest"]
+            self.figures = state_dict.get("figures", {})
 
     def _save(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero:

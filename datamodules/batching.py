@@ -14,7 +14,7 @@ Key = TypeVar("Key")
 
 
 class EpochSampler(Sampler[Key]):
-    """Deals an epoch's batches out to the processes. Each gets as many as the others, or they would fall out of step."""
+    """Deals an epoch's batches out. Every process gets as many as the others, or they would fall out of step."""
 
     def __init__(self, batches: int, *, rank: int, processes: int) -> None:
         self._rank, self._processes = rank, processes

@@ -9,7 +9,7 @@ import torch
 from hypothesis import settings
 
 from chartless.commands.main import main
-from support import toy_treebank
+from support import DEVICE, toy_treebank
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -82,5 +82,45 @@ def runs(cli, toy, tmp_path_factory):
             result = cli("fit", "--config", toy / "tiny.yaml", "--model", model, "--output", folder / model)
             assert result.status == 0, result.err
         return folder / model
+
+    return trained
+
+
+@pytest.fixture(scope="session")
+def pcfg(cli, tmp_path_factory):
+    """A folder with a small `g.pcfg`, and `tiny.yaml`, which shrinks any pcfg- config to a second on it."""
+    folder = tmp_path_factory.mktemp("pcfg")
+    sizes = ["--nonterminals", 6, "--terminals", 30, "--binary-rules", 20, "--lexical-rules", 40, "--em-steps", 30]
+    assert cli("grammar", "new", *sizes, "--output", folder / "g.pcfg").status == 0
+    (folder / "tiny.yaml").write_text(
+        f"""
+model:
+  init_args:
+    encoder: {{layers: 2, width: 32, heads: 2, positions: relative, dropout: 0.0, attention_dropout: 0.0}}
+    optimizer: {{lr: 0.01, warmup_steps: 5, schedule: constant}}
+data:
+  init_args:
+    grammar: {folder / "g.pcfg"}
+    max_length: 10
+    train_size: 600
+    dev_size: 51
+    test_size: 31
+    batch_tokens: 160
+    num_workers: 0
+trainer: {{max_steps: 60, precision: 32-true, accelerator: {DEVICE}, accumulate_grad_batches: 1}}
+"""
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def pcfg_runs(cli, pcfg):
+    """Give the finished run of a shipped pcfg- config, shrunk. Tests must leave it as it is."""
+
+    def trained(name="shared-layers"):
+        if not (pcfg / name).exists():
+            result = cli("fit", "--config", f"pcfg-{name}", "--config", pcfg / "tiny.yaml", "--output", pcfg / name)
+            assert result.status == 0, result.err
+        return pcfg / name
 
     return trained

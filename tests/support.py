@@ -9,14 +9,20 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import strategies as st
+from pytorch_lightning import Trainer
 
 from chartless.lightning_modules import (
     ChartParser,
+    CopyGate,
     EncoderOptions,
     FactoredAttentionOptions,
     GradientDecoding,
     HeadOptions,
+    SharedGradientDecoding,
+    SharedLayers,
     SpanClassifier,
+    Transformer,
+    TransformerOptions,
 )
 from chartless.pcfg.grammar import Grammar
 from chartless.trees.reading import numbered_trees
@@ -26,6 +32,10 @@ REPOSITORY = Path(__file__).parents[1]
 DATA = REPOSITORY / "tests" / "data"
 SHARED = REPOSITORY.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the treebanks in ../shared are absent")
+
+# Where the model tests train.
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA GPU")
 
 OWLS = "(TOP (S (NP (NNS Owls)) (VP (VBP hunt))))"
 FEW_TREES = """\
@@ -48,19 +58,34 @@ VARIANTS = {
     "chart": (ChartParser, {}),
     "chart-factored": (
         ChartParser,
+        CopyGate,
         {"factored_attention": FactoredAttentionOptions(layers=1, width=32, heads=2, dropout=0.0)},
     ),
+    "transformer": (Transformer, {}),
+    "shared-relative": (SharedLayers, {"encoder": {"positions": "relative"}}),
+    "gate-geometric": (CopyGate, {"encoder": {"positions": "both", "attention": "geometric"}}),
+    "shared-gradient": (SharedGradientDecoding, {"encoder": {"positions": "both"}}),
 }
+TINY = {"layers": 2, "width": 32, "heads": 2, "dropout": 0.0, "attention_dropout": 0.0}
 
 
 def tiny_encoder(**changes):
-    return EncoderOptions(**{"layers": 2, "width": 32, "heads": 2, "dropout": 0.0, "attention_dropout": 0.0, **changes})
+    return EncoderOptions(**{**TINY, **changes})
 
 
 def tiny_module(variant, **changes):
+    """`encoder` may be the options themselves, or a dictionary of changes to the variant's."""
     kind, options = VARIANTS[variant]
+    encoder = changes.pop("encoder", {})
+    if isinstance(encoder, dict):
+        encoder = (TransformerOptions if kind.wiring else EncoderOptions)(**TINY | options.get("encoder", {}) | encoder)
     torch.manual_seed(0)
-    return kind(**{"encoder": tiny_encoder(), "head": HeadOptions(width=32), **options, **changes})
+    return kind(**{"head": HeadOptions(width=32), **options, **changes, "encoder": encoder})
+
+
+def trainer(**options):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    return Trainer(**{"accelerator": DEVICE, "devices": 1, "enable_model_summary": False, **quiet, **options})
 
 
 def trees_of(text, **options):

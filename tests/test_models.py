@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from pytorch_lightning import Trainer
 
 from chartless import Parser
 from chartless.datamodules import TreebankDataModule
@@ -11,22 +10,12 @@ from chartless.encoding.spans import SpanIndex
 from chartless.inference.storage import load_model, save_model
 from chartless.lightning_modules import GradientOptions, HeadOptions, OptimizerOptions, ParserModule
 from chartless.networks.factored_attention import FactoredAttention, FactoredAttentionOptions
-from support import FEW_TREES, VARIANTS, assert_well_formed, tiny_encoder, tiny_module, trees_of
+from support import FEW_TREES, VARIANTS, assert_well_formed, tiny_encoder, tiny_module, trainer, trees_of
 
 TREES = trees_of(FEW_TREES)
 SENTENCES = [tree.words for tree in TREES]
 DECODERS = pytest.mark.parametrize("decoder", ["greedy", "confident", "cky"])
 EVERY_VARIANT = pytest.mark.parametrize("variant", VARIANTS)
-
-
-def trainer(**options):
-    quiet = {
-        "logger": False,
-        "enable_checkpointing": False,
-        "enable_progress_bar": False,
-        "enable_model_summary": False,
-    }
-    return Trainer(accelerator="cpu", **quiet, **options)
 
 
 def untrained(variant, **changes):
@@ -36,7 +25,7 @@ def untrained(variant, **changes):
 
 
 def span_scores(model, sentences):
-    batch = model.collator(sentences)
+    batch = model.collator(sentences).to(next(model.network.parameters()).device)
     return model.network.head(model.network(batch).boundaries, batch.index.spans)
 
 
@@ -97,7 +86,7 @@ def test_bf16_gives_the_same_trees_where_the_margins_are_wide(fitted):
 @EVERY_VARIANT
 def test_a_sentence_scores_the_same_alone_and_in_a_padded_batch(variant):
     # The window is short enough for some sentences to need several.
-    model = untrained(variant, encoder=tiny_encoder(window=18, dropout=0.5)).eval().model
+    model = untrained(variant, encoder={"window": 18, "dropout": 0.5}).eval().model
     assert len(model.collator(SENTENCES).subwords) > len(SENTENCES)
     alone = torch.cat([span_scores(model, [words]) for words in SENTENCES])
     torch.testing.assert_close(span_scores(model, SENTENCES), alone, atol=1e-4, rtol=1e-4)

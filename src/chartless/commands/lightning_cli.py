@@ -2,9 +2,10 @@
 
 import json
 import logging
+import math
 import os
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 import torch
 from jsonargparse import ArgumentError
@@ -15,14 +16,15 @@ from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from chartless import lightning_modules as modules
-from chartless.callbacks import LastCheckpoint, ModelExport, PredictionWriter
+from chartless.callbacks import CKYBenchmark, LastCheckpoint, ModelExport, PredictionWriter
 from chartless.callbacks.config import ConfigWriter
 from chartless.callbacks.loggers import MetricsFile, WandbOptions, wandb_logger
 from chartless.commands.runs import Run, new_run_folder
 from chartless.commands.sources import flags_of, keep_last_source, make_paths_absolute
+from chartless.commands.summary import summary
 from chartless.datamodules import TreebankDataModule
 from chartless.errors import InputError, first_line
-from chartless.inference.hardware import has_fast_bf16
+from chartless.inference.hardware import choose_precision
 from chartless.inference.model import Model, described_model
 from chartless.inference.storage import load_any_model
 from chartless.lightning_modules.training import CHECKPOINT_KEY, TrainingModule
@@ -173,7 +175,7 @@ class ChartlessCLI(LightningCLI):
         for key in ("output", "resume", "ckpt_path"):
             saved.pop(key)
         callbacks = [
-            ConfigWriter(self._parser("fit").dump(saved, skip_none=False), self.run.config),
+            ConfigWriter(self._parser("fit").dump(saved, skip_none=False), self.run.config, self.run.grammar),
             self.export,
             LastCheckpoint(str(self.run.checkpoint)),
         ]
@@ -200,11 +202,12 @@ class ChartlessCLI(LightningCLI):
         return loggers
 
     def _precision(self, accelerator: Any) -> str:
-        if accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():
-            fast = has_fast_bf16(torch.device("cuda"))
-        else:
-            fast = accelerator in ("auto", "cpu") and has_fast_bf16(torch.device("cpu"))
-        return "bf16-mixed" if fast and not self.model.differentiates_encoder else "32-true"
+        on_gpu = accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+        if not on_gpu and accelerator not in ("auto", "cpu"):
+            return "32-true"
+        device = torch.device("cuda" if on_gpu else "cpu")
+        chosen = choose_precision("auto", device, differentiates=self.model.differentiates_encoder)
+        return "bf16-mixed" if chosen == "bf16" else "32-true"
 
     def _run_subcommand(self, subcommand: str) -> None:
         failed = True
@@ -224,10 +227,19 @@ class ChartlessCLI(LightningCLI):
             self.run.metrics.unlink(missing_ok=True)
         self.trainer.fit(**arguments, weights_only=True)
         if self.keeps_run and self.trainer.is_global_zero:
-            score = f", with dev F1 {self.export.best:.2f}," if self.export.best >= 0 else ""
-            logger.info(
-                "the model%s is in %s. Try: chartless parse %s --tokenized", score, self.run.model, self.run.folder
-            )
+            self._conclude(self.export.figures)
+
+    def _conclude(self, figures: dict[str, float]) -> None:
+        name = self.model.monitor.removeprefix("val_").replace("f1", "F1")
+        score = f", with dev {name} {abs(self.export.best):.2f}," if math.isfinite(self.export.best) else ""
+        advice = f"Try: chartless parse {self.run.folder} --tokenized"
+        if isinstance(self.model, modules.MaskedLanguageModel):
+            advice = f"Fine-tune it with --model.encoder.pretrained {self.run.folder}"
+        logger.info("the model%s is in %s. %s", score, self.run.model, advice)
+        if "val_delta_lp" in figures:
+            benchmarks = [each for each in cast(Any, self.trainer).callbacks if isinstance(each, CKYBenchmark)]
+            timings = benchmarks[0].timings if benchmarks else []
+            print(*summary(self.run, figures, timings, self.datamodule.trees("dev")), sep="\n", file=self.results)
 
     def validate(self, **arguments: Any) -> None:
         self._report(self.trainer.validate(**arguments, verbose=False, weights_only=True))

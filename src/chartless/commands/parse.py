@@ -3,6 +3,7 @@
 import argparse
 
 from chartless.commands.lines import Record, add_line_options, print_records, sentence_blocks
+from chartless.commands.options import add_hardware
 from chartless.trees.tree import Tree
 
 
@@ -12,10 +13,7 @@ def main(command: str, arguments: list[str]) -> int:
     add_line_options(parser)
     parser.add_argument("--tokenized", action="store_true", help="one sentence a line, with spaces between words")
     parser.add_argument("--decoder", choices=("greedy", "confident", "cky"), help="default: the model's own")
-    parser.add_argument(
-        "--precision", choices=("auto", "fp32", "bf16"), default="auto", help="auto: bf16 if it is fast"
-    )
-    parser.add_argument("--device", default="auto", help="a torch device; auto takes a CUDA GPU if there is one")
+    add_hardware(parser)
     parser.add_argument("--batch-tokens", type=int, metavar="N", help="the most padded subwords in a batch")
     options = parser.parse_intermixed_args(arguments)
     if not options.tokenized:

@@ -7,7 +7,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from chartless.commands.sources import data_settings
 from chartless.configs import find_config
 from chartless.errors import InputError
 from chartless.files import RUN_MODEL, surviving_folder
@@ -23,6 +25,21 @@ _NESTED_OPTION = re.compile(r"(--model\.\w+)\.(\w+)")
 @dataclass(frozen=True)
 class Run:
     folder: Path
+
+    @classmethod
+    def holding(cls, model: str) -> "Run":
+        """Return the run that a path names, itself or by its model folder. It need not exist."""
+        path = Path(model).expanduser()
+        return cls(path.parent if path.name == RUN_MODEL and not (path / RUN_MODEL).exists() else path)
+
+    @property
+    def grammar(self) -> Path:
+        return self.folder / "grammar.pcfg"
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """The datamodule's arguments, or nothing if there is no config."""
+        return dict(data_settings(self.config).get("init_args") or {})
 
     @property
     def config(self) -> Path:

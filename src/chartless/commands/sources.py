@@ -31,7 +31,7 @@ def with_data_class(arguments: list[str]) -> list[str]:
         one, other = min(keys & _TREEBANK_KEYS), min(keys - _TREEBANK_KEYS)
         raise InputError(f"--data.{one} is for a treebank and --data.{other} for a PCFG; give one source")
     wanted, other = _CLASSES if keys & _TREEBANK_KEYS else _CLASSES[::-1]
-    configured = [name for config in _configs(arguments) if (name := _data_settings(config).get("class_path"))]
+    configured = [name for config in _configs(arguments) if (name := data_settings(config).get("class_path"))]
     # Any other class is the user's own, which may well take these flags.
     if str([_CLASSES[0], *configured][-1]).rpartition(".")[2] != other:
         return arguments
@@ -85,7 +85,7 @@ def _configs(arguments: list[str]) -> list[Path]:
     return [Path(each.partition("=")[2]) for each in arguments if each.startswith("--config=")]
 
 
-def _data_settings(config: Path) -> dict[str, Any]:
+def data_settings(config: Path) -> dict[str, Any]:
     """Return a config's `data` section, or nothing if it is not at hand. The CLI reports a malformed file."""
     try:
         return dict(yaml.safe_load(config.read_bytes())["data"]) if config.is_file() else {}

@@ -20,6 +20,13 @@ def choose_device(name: str) -> torch.device:
         raise InputError(f"cannot use the device {name!r}: {first_line(error)[:200]}") from None
 
 
+def choose_precision(precision: Precision, device: torch.device, *, differentiates: bool) -> Precision:
+    """Settle `auto`: bf16 where it is fast, unless the model predicts from gradients."""
+    if precision != "auto":
+        return precision
+    return "bf16" if has_fast_bf16(device) and not differentiates else "fp32"
+
+
 def has_fast_bf16(device: torch.device) -> bool:
     """Tell whether the device computes in bf16 natively. Emulated, as with only AVX2, it is slower than fp32."""
     if device.type == "cuda":

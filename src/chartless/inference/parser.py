@@ -9,7 +9,7 @@ from chartless.decoding.decoders import Decoder
 from chartless.encoding.batch import bucket
 from chartless.errors import InputError
 from chartless.files import Source
-from chartless.inference.hardware import Precision, choose_device, has_fast_bf16
+from chartless.inference.hardware import Precision, choose_device, choose_precision
 from chartless.inference.model import SpanModel
 from chartless.inference.storage import load_model
 from chartless.trees.tree import Tree
@@ -40,10 +40,7 @@ class Parser:
         _check_choice("decoder", self.decoder, Decoder)
         _check_choice("precision", precision, Precision)
         self.device = choose_device(device)
-        if precision == "auto":
-            fast = has_fast_bf16(self.device) and not model.network.differentiates_encoder
-            precision = "bf16" if fast else "fp32"
-        self.precision = precision
+        self.precision = choose_precision(precision, self.device, differentiates=model.network.differentiates_encoder)
         if batch_tokens is None:
             batch_tokens = _CPU_BATCH_TOKENS if self.device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
         if batch_tokens < 1:
@@ -73,8 +70,7 @@ class Parser:
             batch_tokens: The most padded subwords in a batch. If unset, a size that suits the device.
         """
         model = load_model(source)
-        if model.network.differentiates_encoder:
-            model.network.encoder.fix_for_parsing()
+        model.network.fix_for_parsing()
         return cls(model, decoder=decoder, device=device, precision=precision, batch_tokens=batch_tokens)
 
     def parse(self, sentences: Iterable[Sequence[str]]) -> list[Tree]:

@@ -46,6 +46,13 @@ class SpanNetwork(nn.Module):
         network.options = options
         return network
 
+    def fix_for_parsing(self) -> None:
+        """Give up training, for speed."""
+        if self.differentiates_encoder:
+            self.encoder.fix_for_parsing()
+        else:
+            self.encoder.use_cuda_graphs()
+
     def word_states(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the vectors `(words, width)` that the head reads, and those that the tagger reads."""
         states = self.encoder(batch)

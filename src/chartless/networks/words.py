@@ -27,6 +27,9 @@ class Encoder(nn.Module):
         """Give up training, so that a gradient of activations keeps no attention maps or inputs for the weights."""
         raise NotImplementedError
 
+    def use_cuda_graphs(self) -> None:
+        """Replay small batches as CUDA graphs, if this encoder can. Its weights must not move afterwards."""
+
     def describe(self) -> dict[str, Any]:
         """Return all that rebuilding the encoder takes but its weights, as plain JSON values."""
         raise NotImplementedError

@@ -26,10 +26,12 @@ class Conventions:
     Attributes:
         corpussearch: `ID` and `CODE` nodes, and empty elements that are a bare `0` or starred word.
         lemmas: Words are written `word-lemma`.
+        symbols: Labels are a grammar's symbols, which hold no annotations.
     """
 
     corpussearch: bool = False
     lemmas: bool = False
+    symbols: bool = False
 
 
 def detect_conventions(sample: Sequence[RawTree], dialect: Dialect) -> Conventions:
@@ -43,6 +45,9 @@ def detect_conventions(sample: Sequence[RawTree], dialect: Dialect) -> Conventio
 
 def clean(tree: RawTree, conventions: Conventions) -> Tree:
     """Remove the root, empty elements, metadata, function tags, indices and features. No words may remain."""
+    if conventions.symbols:
+        has_root = bool(tree.phrases) and tree.phrases[0].label in ROOT_LABELS
+        return Tree(tree.words, tree.tags, (Span(each.start, each.end, each.label) for each in tree.phrases[has_root:]))
     keep = [tag != "-NONE-" and not word.isspace() for tag, word in zip(tree.tags, tree.words, strict=True)]
     if conventions.corpussearch:
         keep = [kept and not _is_silent(tag, word) for kept, tag, word in zip(keep, tree.tags, tree.words, strict=True)]

@@ -1,0 +1,35 @@
+# A small shared-layer transformer learns a random 100-rule grammar, in under 5 minutes on two CPU cores.
+model:
+  class_path: SharedLayers
+  init_args:
+    encoder:
+      layers: 5
+      width: 64
+      heads: 4
+      positions: relative
+      dropout: 0.0
+      attention_dropout: 0.0
+    head:
+      length_embeddings: 32
+      neighbours: true
+    optimizer:
+      lr: 6.0e-3
+      schedule: linear
+      warmup_steps: 50
+data:
+  class_path: PCFGDataModule
+  init_args:
+    binary_rules: 100
+    grammar_seed: 0
+    train_size: 120000
+trainer:
+  max_steps: 3500
+  # On a slower machine the schedule ends sooner, so that the run keeps its time.
+  max_time: "00:00:03:30"
+  max_epochs: -1
+  gradient_clip_val: 1.0
+  callbacks:
+    - class_path: chartless.callbacks.CKYBenchmark
+      init_args:
+        # It would add minutes. `chartless benchmark` times it.
+        torch_struct: false

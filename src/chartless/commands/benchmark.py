@@ -1,0 +1,105 @@
+"""Time a model against CKY, from words to trees: the grammar's for a PCFG model, or else its own span decoder."""
+
+import argparse
+import json
+import logging
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from chartless.commands.options import add_encoding, add_hardware
+from chartless.commands.runs import Run
+from chartless.errors import InputError
+from chartless.files import source_name
+from chartless.trees.sentences import read_sentences
+
+if TYPE_CHECKING:
+    from chartless.pcfg.grammar import Grammar
+
+logger = logging.getLogger(__name__)
+
+_SENTENCES = 4_096
+
+
+def main(command: str, arguments: list[str]) -> int:
+    options = _parse(command, arguments)
+    from chartless.inference.hardware import choose_device, choose_precision, describe_device
+    from chartless.inference.storage import load_model
+    from chartless.pcfg.grammar_files import read_grammar
+    from chartless.speed.benchmark import BenchmarkOptions, benchmark_model
+    from chartless.speed.report import COLUMNS, as_text, write_report
+
+    given = {name: getattr(options, name) for name in ("batch_sizes", "batches", "rounds", "lengths", "torch_struct")}
+    settings = BenchmarkOptions(**{name: value for name, value in given.items() if value is not None})
+    model, device = load_model(options.model), choose_device(options.device)
+    run = Run.holding(options.model)
+    grammar = None
+    if options.grammar:
+        grammar = read_grammar(options.grammar, options.encoding)
+    elif run.grammar.is_file():
+        grammar = read_grammar(run.grammar)
+    elif model.collator.vocabulary.normal_form:
+        raise InputError(f"{options.model} was trained on a grammar but does not hold it; give it as --grammar")
+    sentences = _sentences(options, run, grammar)
+    precision = choose_precision(options.precision, device, differentiates=model.network.differentiates_encoder)
+    title = f"{describe_device(device)}, model in {precision}"
+    logger.info("timing on %s", title)
+    timings = benchmark_model(model, sentences, grammar, settings, device=device, precision=precision)
+    print(json.dumps([dict(zip(COLUMNS, each, strict=True)) for each in timings]) if options.json else as_text(timings))
+    if options.output:
+        write_report(timings, Path(options.output), title)
+    return 0
+
+
+def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog=f"chartless {command}", description=__doc__)
+    parser.add_argument("model", metavar="MODEL", help="a run, a model folder or a Hugging Face Hub id")
+    parser.add_argument(
+        "file", metavar="FILE", nargs="?", help="sentences, one a line (default: samples, or the run's dev split)"
+    )
+    parser.add_argument("--grammar", metavar="GRAMMAR", help="default: the run's, if it has one")
+    parser.add_argument("--batch-sizes", type=int, nargs="+", metavar="N", help="default: 32 64 128")
+    parser.add_argument("--batches", type=int, metavar="N", help="of each size in a round (default: 4)")
+    parser.add_argument("--rounds", type=int, metavar="N", help="the median is reported (default: 5)")
+    parser.add_argument("--lengths", type=int, nargs="*", metavar="N", help="to sweep (default: 10 20 40 80)")
+    parser.add_argument("--no-torch-struct", dest="torch_struct", action="store_false", help="it is slow on a CPU")
+    parser.add_argument("--output", metavar="FOLDER", help="also write benchmark.csv and benchmark.png there")
+    parser.add_argument("--json", action="store_true")
+    add_hardware(parser)
+    add_encoding(parser)
+    return parser.parse_intermixed_args(arguments)
+
+
+def _sentences(options: argparse.Namespace, run: Run, grammar: "Grammar | None") -> list[list[str]]:
+    if options.file is None and grammar is not None:
+        from chartless.pcfg.sampling import samples
+
+        shortest, longest = run.data.get("min_length", 2), run.data.get("max_length", 30)
+        drawn = samples(grammar, seed=0, min_length=shortest, max_length=longest)
+        return [list(sample.tree.words) for sample in islice(drawn, _SENTENCES)]
+    if options.file is None:
+        return _dev_sentences(run)
+    sentences = []
+    for number, words, error in islice(read_sentences(options.file, options.encoding), _SENTENCES):
+        try:
+            if error:
+                raise InputError(error)
+            if grammar is not None:
+                grammar.word_ids(words)
+        except InputError as problem:
+            raise InputError(f"{source_name(options.file)}, line {number}: {problem}") from None
+        sentences += [words] if words else []
+    if not sentences:
+        raise InputError(f"{source_name(options.file)} has no sentence")
+    return sentences
+
+
+def _dev_sentences(run: Run) -> list[list[str]]:
+    from chartless.datamodules import TreebankDataModule
+
+    try:
+        data = TreebankDataModule(**run.data)
+        return list(data.table("dev" if data.has("dev") else "train")["words"][:_SENTENCES])
+    except (InputError, TypeError) as error:
+        cause = f"the run's own data cannot be read ({error})" if run.data else "it is not a run"
+        raise InputError(f"give a FILE of sentences to time: {cause}") from None

@@ -1,0 +1,57 @@
+"""What `fit` prints at the end of a run on a grammar."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+from chartless.commands.runs import Run
+from chartless.inference.parser import Parser
+from chartless.speed.benchmark import Timing
+from chartless.speed.contenders import MODEL
+from chartless.trees.tree import Tree
+from chartless.trees.words import written_form
+
+_EXAMPLE_WORDS = 8
+
+
+def summary(run: Run, figures: Mapping[str, float], timings: Sequence[Timing], dev: Sequence[Tree]) -> Iterator[str]:
+    """Yield the lines: accuracy, speed if it was measured, an example, and what to try next."""
+    yield f"\nAgainst CKY's parses of {figures['val_sentences']:,.0f} dev sentences"
+    yield f"  F1 of the repaired trees   {figures['val_f1']:6.2f}"
+    yield f"  F1 of the T - 1 best spans {figures['val_raw_f1']:6.2f}   {figures['val_valid_trees']:.0f}% form a tree"
+    yield f"  Exact match                {figures['val_exact_match']:6.2f}"
+    yield f"  Δlp                        {figures['val_delta_lp']:6.3f}   nats lost at each production; CKY has 0"
+    mixed = [each for each in timings if each.length is None]
+    if own := max((each for each in mixed if each.parser == MODEL), key=lambda each: each.batch_size, default=None):
+        yield f"\nSentences a second, from words to trees, in batches of {own.batch_size}"
+        for each in mixed:
+            if each.batch_size == own.batch_size:
+                ratio = "" if each is own else f"   {each.rate / own.rate:.3g} times the model's speed"
+                yield f"  {each.parser:<26}{each.rate:7,.0f}{ratio}"
+    # Chosen before it is parsed, so that it is a fair example.
+    gold = min(dev, key=lambda tree: abs(len(tree.words) - _EXAMPLE_WORDS))
+    (predicted,) = Parser.from_pretrained(run.folder, device="cpu", precision="fp32").parse([gold.words])
+    left, right = ["The model's tree", *_outline(predicted, gold)], ["CKY's", *_outline(gold, predicted)]
+    yield "\nA dev sentence" + (", parsed the same" if predicted == gold else "; * marks a difference")
+    yield from (f"  {ours.ljust(max(map(len, left)) + 4)}{theirs}" for ours, theirs in zip(left, right, strict=True))
+    folder, grammar = shlex.quote(str(run.folder)), shlex.quote(str(run.grammar))
+    yield "\nNext"
+    yield f"  chartless test --output {folder}"
+    yield f"  chartless grammar sample {grammar} | chartless parse {folder} --tokenized"
+    yield f"  chartless benchmark {folder}"
+    yield "  chartless fit --config pcfg-quick --data.binary_rules 800    # a far more ambiguous grammar"
+    yield "  chartless fit --config treebank-quick                        # English, which needs downloads"
+
+
+def _outline(tree: Tree, other: Tree) -> Iterator[str]:
+    """Yield a line for each node, indented by its depth, with a mark if the other tree lacks it."""
+    shared, ends = set(_nodes(other)), list[int]()
+    for start, end, label in _nodes(tree):
+        ends = [each for each in ends if each > start]
+        word = f" {written_form(tree.words[start])}" if end - start == 1 else ""
+        yield f"{'| ' * len(ends)}{label}{word}{'' if (start, end, label) in shared else ' *'}"
+        ends.append(end)
+
+
+def _nodes(tree: Tree) -> list[tuple[int, int, str]]:
+    nodes = [*tree.phrases, *((at, at + 1, tag) for at, tag in enumerate(tree.tags))]
+    return sorted(nodes, key=lambda node: (node[0], -node[1]))

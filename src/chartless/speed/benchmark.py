@@ -1,0 +1,149 @@
+"""Timing contenders side by side, by batch size and by sentence length."""
+
+import logging
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, cycle, islice
+from typing import NamedTuple
+
+import torch
+
+from chartless.errors import InputError
+from chartless.inference.hardware import Precision
+from chartless.inference.model import SpanModel
+from chartless.limits import MAX_WORDS
+from chartless.pcfg.grammar import Grammar
+from chartless.pcfg.sampling import samples
+from chartless.speed.contenders import Contender, Sentences, cky_contenders, model_contenders
+from chartless.speed.meters import peak_megabytes, seconds
+
+logger = logging.getLogger(__name__)
+
+# A contender leaves the length sweep once cubic growth would make one batch take longer than this.
+_SLOWEST_SECONDS = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkOptions:
+    """What is timed.
+
+    Args:
+        batch_sizes: In sentences.
+        batches: How many batches of each size a round parses.
+        rounds: Timed rounds, of which the median is reported.
+        lengths: The sweep's sentence lengths. Each is one batch of the first size.
+        torch_struct: Time torch-struct too, if it is installed. On a CPU that takes minutes.
+    """
+
+    batch_sizes: Sequence[int] = (32, 64, 128)
+    batches: int = 4
+    rounds: int = 5
+    lengths: Sequence[int] = (10, 20, 40, 80)
+    torch_struct: bool = True
+
+    def __post_init__(self) -> None:
+        if not self.batch_sizes or min(*self.batch_sizes, self.batches, self.rounds, *self.lengths) < 1:
+            raise InputError(
+                "a benchmark needs a batch size, and its sizes, batches, rounds and lengths must be positive"
+            )
+        if max(self.lengths, default=0) > MAX_WORDS:
+            raise InputError(f"a benchmark's sentences can have at most {MAX_WORDS:,} words")
+
+
+class Timing(NamedTuple):
+    """Sentences a second: the median, the slowest round and the fastest. `length` is `None` for mixed lengths."""
+
+    parser: str
+    batch_size: int
+    length: int | None
+    rate: float
+    slowest: float
+    fastest: float
+    megabytes: float | None
+
+
+def benchmark_model(
+    model: SpanModel,
+    sentences: Sentences,
+    grammar: Grammar | None,
+    options: BenchmarkOptions,
+    *,
+    device: torch.device,
+    precision: Precision,
+) -> list[Timing]:
+    """Time a model against its grammar's CKY, or without one its own CKY decoder. No random state or weight changes."""
+    contenders = model_contenders(model, device, precision, span_cky=grammar is None)
+    if grammar is not None:
+        contenders += cky_contenders(grammar, device, torch_struct=options.torch_struct)
+    return compare(contenders, sentences, grammar, options)
+
+
+def compare(
+    contenders: Sequence[Contender], sentences: Sentences, grammar: Grammar | None, options: BenchmarkOptions
+) -> list[Timing]:
+    """Give every contender the same batches. The sweep samples from the grammar, or cuts up the sentences' words."""
+    timings: list[Timing] = []
+    for size in options.batch_sizes:
+        timings += _time(contenders, typical_batches(sentences, size, options.batches), None, options.rounds)
+    size = options.batch_sizes[0]
+    # Each contender's seconds for a batch, divided by the cube of the length.
+    cube = statistics.fmean(len(words) ** 3 for words in sentences)
+    costs = {each.parser: size / each.rate / cube for each in timings if each.batch_size == size}
+    for length in sorted(set(options.lengths)):
+        quick = [each for each in contenders if costs.get(each.name, float("inf")) * length**3 < _SLOWEST_SECONDS]
+        if batch := _of_length(length, size, sentences, grammar):
+            timed = list(_time(quick, [batch], length, options.rounds))
+            costs = {each.parser: size / each.rate / length**3 for each in timed}
+            timings += timed
+    return timings
+
+
+def typical_batches(sentences: Sentences, size: int, count: int) -> list[Sentences]:
+    """Return full batches of similar lengths, evenly spaced through the sorted sentences, repeated if they are few."""
+    ordered = sorted(list(sentences) * -(-size * count // len(sentences)), key=len)
+    starts = ((2 * number + 1) * len(ordered) // (2 * count) - size // 2 for number in range(count))
+    return [ordered[start : start + size] for start in starts]
+
+
+def _of_length(length: int, count: int, sentences: Sentences, grammar: Grammar | None) -> Sentences:
+    if grammar is None:
+        words = cycle(chain.from_iterable(sentences))
+        return [list(islice(words, length)) for _ in range(count)]
+    try:
+        drawn = samples(grammar, seed=0, min_length=length, max_length=length)
+        return [sample.tree.words for sample in islice(drawn, count)]
+    except InputError as error:
+        logger.warning("%s", error)
+        return []
+
+
+def _time(
+    contenders: Sequence[Contender], batches: list[Sentences], length: int | None, rounds: int
+) -> Iterator[Timing]:
+    def parse_all(contender: Contender) -> None:
+        for batch in batches:
+            contender.parse(batch)
+
+    memory: dict[Contender, float | None] = {}
+    for contender in contenders:
+        try:
+            # The first call compiles or loads kernels, and the round that measures memory warms every shape up.
+            contender.parse(batches[0][:1])
+            memory[contender] = peak_megabytes(partial(parse_all, contender), contender.device)
+            # A GPU parser records a graph for a shape once it recurs.
+            for _ in range(2 * (contender.device.type == "cuda")):
+                parse_all(contender)
+        except torch.OutOfMemoryError:
+            logger.warning("%s ran out of memory on a batch of %d sentences", contender.name, len(batches[0]))
+            memory.pop(contender, None)
+    rates: dict[Contender, list[float]] = {contender: [] for contender in memory}
+    for number in range(rounds):
+        # The order alternates, so that drift favours no one.
+        for contender in list(rates)[:: -1 if number % 2 else 1]:
+            rates[contender].append(sum(map(len, batches)) / seconds(partial(parse_all, contender), contender.device))
+    for contender, own in rates.items():
+        yield Timing(
+            contender.name, len(batches[0]), length, statistics.median(own), min(own), max(own), memory[contender]
+        )

@@ -1,0 +1,57 @@
+"""The parsers that a benchmark compares. Each takes one batch from words to trees."""
+
+import copy
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+
+from chartless.decoding import torch_struct_cky, triton_cky
+from chartless.decoding.decoders import Decoder
+from chartless.inference.hardware import Precision
+from chartless.inference.model import SpanModel
+from chartless.inference.parser import Parser
+from chartless.pcfg.charts import ExactParser
+from chartless.pcfg.grammar import Grammar
+
+Sentences = Sequence[Sequence[str]]
+MODEL = "model"
+
+
+class Contender(NamedTuple):
+    name: str
+    parse: Callable[[Sentences], object]
+    device: torch.device
+
+
+def model_contenders(
+    model: SpanModel, device: torch.device, precision: Precision, *, span_cky: bool
+) -> list[Contender]:
+    """Return a copy of the model as `chartless parse` runs it and, with `span_cky`, the same with the CKY decoder."""
+    with torch.inference_mode(False):
+        own = replace(model, network=copy.deepcopy(model.network))
+    own.network.fix_for_parsing()
+    decoders: dict[str, Decoder] = {MODEL: model.decoder}
+    if span_cky:
+        decoders = {MODEL: "confident" if model.decoder == "cky" else model.decoder, "model + span CKY": "cky"}
+    options = {"device": str(device), "precision": precision, "batch_tokens": sys.maxsize}
+    return [
+        Contender(name, Parser(own, decoder=decoder, **options).parse, device)  # type: ignore[arg-type]
+        for name, decoder in decoders.items()
+    ]
+
+
+def cky_contenders(grammar: Grammar, device: torch.device, *, torch_struct: bool) -> list[Contender]:
+    """Return the compiled CKY on torch's number of threads, and whichever other exact parsers run on the device."""
+    contenders = [
+        Contender("tuned CKY", ExactParser(grammar, threads=torch.get_num_threads()).parse, torch.device("cpu"))
+    ]
+    if device.type != "cpu":
+        contenders[0] = contenders[0]._replace(name="tuned CKY (CPU)")
+    if triton_cky.is_available(device):
+        contenders.append(Contender("tuned CKY (Triton)", triton_cky.TritonCKY(grammar, device).parse, device))
+    if torch_struct and torch_struct_cky.is_available():
+        contenders.append(Contender("torch-struct", torch_struct_cky.TorchStructCKY(grammar, device).parse, device))
+    return contenders
