@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor, nn
+from torchmetrics import MeanMetric
 
 from chartless.decoding.decoders import Decoder, scores_in_chunks
 from chartless.encoding.batch import Batch, Collator
@@ -18,6 +19,7 @@ from chartless.lightning_modules.evaluation import Evaluation
 from chartless.lightning_modules.optimization import OptimizerOptions
 from chartless.lightning_modules.pretraining import new_transformer
 from chartless.lightning_modules.training import TrainingModule, as_options
+from chartless.metrics import SpanF1
 from chartless.networks.encoder import EncoderOptions, new_encoder
 from chartless.networks.span_networks import Features, SpanNetwork
 from chartless.networks.transformer import TransformerOptions, Wiring
@@ -45,13 +47,14 @@ class ParserModule(TrainingModule[SpanModel]):
         decoder: Decoder | None,
         network_options: dict[str, Any],
     ) -> None:
-        own = {name: as_options(kind, network_options[name]) for name, kind in self.network_type.option_types.items()}
+        kinds = self.network_type.option_types
+        own: dict[str, Any] = {name: as_options(kind, network_options[name]) for name, kind in kinds.items()}
         encoder_type: type = TransformerOptions if self.wiring else EncoderOptions
         # Not the decoder, or a checkpoint would override one that is given later.
         super().__init__(
             {"encoder": as_options(encoder_type, encoder), "optimizer": as_options(OptimizerOptions, optimizer), **own}
         )
-        self.network_options: dict[str, Any] = own
+        self.network_options = own
         self.decoder = decoder
         self._evaluate_on(sets=1)
 
@@ -62,6 +65,14 @@ class ParserModule(TrainingModule[SpanModel]):
     @property
     def differentiates_encoder(self) -> bool:
         return self.network_type.differentiates_encoder
+
+    @property
+    def span_f1(self) -> SpanF1:
+        return self._evaluations[0].span_f1
+
+    @property
+    def mean_loss(self) -> MeanMetric:
+        return self._evaluations[0].loss
 
     def adopt(self, model: Model) -> None:
         super().adopt(model)
@@ -120,7 +131,7 @@ class ParserModule(TrainingModule[SpanModel]):
         return self.model.trees(batch, self.network(batch))
 
     def validation_score(self) -> float:
-        return float(self._evaluations[0].span_f1.compute()["f1"])
+        return float(self.span_f1.compute()["f1"])
 
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()

@@ -14,8 +14,8 @@ import yaml
 from pytorch_lightning import Callback
 
 from chartless import Parser
-from chartless.commands import lightning_cli
 from chartless.configs import shipped_names
+from chartless.inference import hardware
 from chartless.lightning_modules import ParserModule
 
 MODELS = pytest.mark.parametrize("model", ["SpanClassifier", "GradientDecoding", "ChartParser"])
@@ -198,14 +198,15 @@ def test_a_later_source_replaces_an_earlier_one(fit, toy, tmp_path, monkeypatch,
 @pytest.mark.parametrize(("model", "expected"), [("SpanClassifier", "bf16-mixed"), ("GradientDecoding", "32-true")])
 def test_training_takes_bf16_where_the_hardware_has_it(fit, monkeypatch, model, expected):
     used = []
-    monkeypatch.setattr(lightning_cli, "has_fast_bf16", lambda _: True)
+    monkeypatch.setattr(hardware, "has_fast_bf16", lambda _: True)
     monkeypatch.setattr(ParserModule, "on_train_start", lambda module: used.append(module.trainer.precision))
     fit("--model", model, "--trainer.precision", "null", "--trainer.max_steps", 1)
     assert used == [expected]
 
 
-@pytest.mark.parametrize("name", shipped_names())
-def test_every_shipped_config_trains(cli, toy, tmp_path, name):
+# test_pcfg_runs trains the others.
+@pytest.mark.parametrize("name", [name for name in shipped_names() if not name.startswith(("pcfg-", "scale-"))])
+def test_every_shipped_treebank_config_trains(cli, toy, tmp_path, name):
     small = ["--model.encoder.name", "null", "--model.encoder.width", 16, "--trainer.max_steps", 2]
     result = cli("fit", "-c", "treebank-quick", f"--config={name}", *small, "--data.train", toy, "--output", tmp_path)
     assert result.status == 0, result.err

@@ -5,9 +5,11 @@ from chartless import InputError
 from chartless.lightning_modules.optimization import OptimizerOptions, Schedule, adamw
 
 
-def make(total=6, **options):
+def make(total=6, timed=False, **options):
     optimizer = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr=1.0)
-    return optimizer, Schedule(optimizer, OptimizerOptions(warmup_steps=2, plateau_patience=0, **options), total)
+    return optimizer, Schedule(
+        optimizer, OptimizerOptions(warmup_steps=2, plateau_patience=0, **options), total, timed=timed
+    )
 
 
 def rates(optimizer, schedule, scores):
@@ -41,6 +43,23 @@ def test_schedules_and_resuming_them(name, expected):
 def test_a_linear_schedule_needs_an_end(total):
     with pytest.raises(InputError, match="needs an end"):
         make(total, schedule="linear")
+
+
+@pytest.mark.parametrize(
+    ("total", "steps_in_time", "expected"),
+    [
+        (-1, 8, [0.5, 1, 1, 1, 1, 0.75, 0.5]),
+        (6, 6, [0.5, 1, 1, 0.75, 0.5, 0.25, 0]),
+        (60, 4, [0.5, 1, 1, 0.5, 0, 0, 0]),
+    ],
+)
+def test_a_time_limit_ends_the_linear_schedule_unless_the_steps_end_first(total, steps_in_time, expected):
+    optimizer, schedule = make(total, timed=True, schedule="linear")
+    seen = []
+    for step in range(7):
+        schedule.time_left = 1 - (step + 1) / steps_in_time
+        seen += rates(optimizer, schedule, [0])
+    assert seen == pytest.approx(expected)
 
 
 def test_the_head_has_its_own_rate_and_biases_do_not_decay():

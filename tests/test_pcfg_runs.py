@@ -3,17 +3,23 @@
 import csv
 import json
 import math
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
 import yaml
+from pytorch_lightning.callbacks import Timer
 
 from chartless import Parser
+from chartless.configs import shipped_names
 from chartless.inference.storage import load_any_model
 from chartless.pcfg.grammar_files import grammar_lines, read_grammar
 from support import AMBIGUOUS, DEVICE
 
-VARIANTS = ["transformer", "shared-layers", "copy-gate", "gradient-decoding"]
+CONFIGS = [name.removeprefix("pcfg-") for name in shipped_names() if name.startswith("pcfg-") and "quick" not in name]
+VARIANTS = [name for name in CONFIGS if name != "pretraining"]
 
 
 @pytest.fixture
@@ -53,7 +59,7 @@ def test_each_variant_learns_and_its_figures_equal_those_of_score(cli, pcfg_runs
         assert figures[f"test_{name}"] == pytest.approx(scored[name], abs=1e-4)
 
 
-@pytest.mark.parametrize("variant", [*VARIANTS, "pretraining"])
+@pytest.mark.parametrize("variant", CONFIGS)
 def test_each_variant_trains_in_bf16_on_fresh_sentences(fit, variant):
     steps = ["--trainer.max_steps", 12, "--trainer.val_check_interval", 4]
     rows = validations(fit(*steps, "--trainer.precision", "bf16-mixed", "--data.fresh", "true", config=variant))
@@ -174,3 +180,43 @@ def test_the_quick_start_ends_with_a_summary_whose_commands_work(cli, pcfg, tmp_
     (pipe,) = (line for line in result.out.splitlines() if "| chartless" in line)
     sample, parse = (command.split()[1:] for command in pipe.split("|"))
     assert cli(*parse, "--device", DEVICE, stdin=cli(*sample).out).out.count("(TOP") == 10
+
+
+@pytest.mark.parametrize("scale", [name for name in shipped_names() if name.startswith("scale-")])
+def test_each_scale_trains_until_its_time_is_up_with_a_falling_rate(cli, pcfg, tmp_path, monkeypatch, scale):
+    # A minute passes with each step.
+    monkeypatch.setattr(Timer, "on_train_batch_start", lambda _, trainer, *__: steps.append(0), raising=False)
+    monkeypatch.setattr(Timer, "time_elapsed", lambda *_: 60 * len(steps))
+    steps, configs = [], ["--config", "pcfg-copy-gate", "--config", scale, "--data.grammar", pcfg / "g.pcfg"]
+    small = ["--model.encoder.width=24", "--model.encoder.layers=1", "--model.optimizer.warmup_steps=0"]
+    small += ["--data.batch_tokens=64", "--data.train_size=200", "--data.dev_size=9", "--data.num_workers=1"]
+    result = cli("fit", *configs, *small, "--trainer.log_every_n_steps=1", "--output", tmp_path)
+    assert result.status == 0, result.err
+    with (tmp_path / "metrics.csv").open() as file:
+        rates = [float(row["lr"]) for row in csv.DictReader(file) if row["lr"]]
+    assert [rate / rates[0] for rate in rates] == pytest.approx([1] * 5 + [8 / 9, 6 / 9, 4 / 9, 2 / 9])
+
+
+def test_two_processes_train_on_fresh_sentences_benchmark_and_count_as_one(cli, pcfg, tmp_path):
+    configs = ["--config", "pcfg-quick", "--config", pcfg / "tiny.yaml", "--trainer.accelerator=cpu"]
+    command = [
+        "fit",
+        *configs,
+        "--data.fresh=true",
+        "--trainer.max_steps=20",
+        "--trainer.devices=2",
+        "--output",
+        tmp_path,
+    ]
+    done = subprocess.run(
+        [sys.executable, "-m", "chartless", *map(str, command)],
+        env={**os.environ, "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("times the model's speed") == 1
+    best = max(reversed(validations(tmp_path)), key=lambda row: row["val_f1"])
+    alone = json.loads(cli("validate", "--output", tmp_path, "--trainer.accelerator=cpu").out)
+    assert {name: best[name] for name in alone} == pytest.approx(alone, abs=0.006)

@@ -86,8 +86,8 @@ class Layer(nn.Module):
         update = self.dropout(self.feedforward(attended))
         if self.gate is None:
             output: Tensor = self.output_norm(attended + update)
-            return output
-        output = states + self.gate(attended).sigmoid() * (self.output_norm(update) - states)
+        else:
+            output = states + self.gate(attended).sigmoid() * (self.output_norm(update) - states)
         return output
 
 
