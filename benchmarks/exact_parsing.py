@@ -11,9 +11,11 @@ from timing import rate, time_jobs
 
 from chartless.decoding import torch_struct_cky
 from chartless.decoding.pcfg_charts import TorchCharts
-from chartless.pcfg.charts import ExactParser, Sentences
+from chartless.pcfg.arrays import Sentences
+from chartless.pcfg.charts import ExactParser
 from chartless.pcfg.grammar_files import read_grammar
 from chartless.pcfg.sampling import samples
+from chartless.speed.benchmark import typical_batches
 
 TORCH_BATCH = 32
 TORCH_STRUCT_BATCHES = (4, 8, 16)
@@ -22,16 +24,6 @@ TORCH_STRUCT_BATCHES = (4, 8, 16)
 def in_batches(parse: Callable[[Sentences], object], batches: Sequence[Sentences]) -> None:
     for batch in batches:
         parse(batch)
-
-
-def spread_batches(sentences: Sentences, size: int, count: int) -> list[Sentences]:
-    """Return about `count` sentences, as evenly spaced batches of them all sorted by length.
-
-    These have the lengths of the whole set and as little padding, which the batches of a small sample would not.
-    """
-    ordered, batches = sorted(sentences, key=len), max(1, count // size)
-    starts = [max(0, (2 * number + 1) * len(ordered) // (2 * batches) - size // 2) for number in range(batches)]
-    return [ordered[start : start + size] for start in starts]
 
 
 def main() -> None:
@@ -57,7 +49,7 @@ def main() -> None:
         baseline = torch_struct_cky.TorchStructCKY(grammar, torch.device("cpu"))
         batched += [(f"torch-struct, batch {size}, with trees", baseline.parse, size) for size in TORCH_STRUCT_BATCHES]
     for name, parse, size in batched:
-        batches = spread_batches(sentences, size, options.torch_count)
+        batches = typical_batches(sentences, size, max(1, options.torch_count // size))
         jobs[name, 1, sum(map(len, batches))] = partial(in_batches, parse, batches)
         parse(batches[0])
     # Compile, or load what was compiled.

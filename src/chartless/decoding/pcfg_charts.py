@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
 from chartless.errors import InputError
-from chartless.pcfg.charts import Parse
+from chartless.pcfg.arrays import Parse
 from chartless.pcfg.grammar import IMPOSSIBLE, Grammar, log_of
 from chartless.trees.words import check_sentence
 

@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from chartless.errors import InputError
-from chartless.pcfg.charts import Parse
+from chartless.pcfg.arrays import Parse
 from chartless.pcfg.grammar import Grammar, log_of
 from chartless.trees.words import check_sentence
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,8 @@ from torch import Tensor
 
 from chartless.errors import InputError
 from chartless.limits import MAX_WORDS
-from chartless.pcfg.charts import Parse
+from chartless.pcfg.arrays import Converter, Parse
 from chartless.pcfg.grammar import IMPOSSIBLE, Grammar, log_of
-from chartless.trees.words import check_sentence
 
 # The charts of one launch. At 30 words this still holds many times the sentences that a large GPU works on at once.
 _WORKSPACE_BYTES = 2**30
@@ -62,7 +60,7 @@ class TritonCKY:
             raise InputError(f"TritonCKY cannot run on {device}: it needs Triton and an NVIDIA GPU, Ampere or later")
         from chartless.decoding.triton_kernels import viterbi
 
-        self.grammar, self._kernel = grammar, viterbi
+        self.grammar, self._converter, self._kernel = grammar, Converter(grammar), viterbi
         pairs, which = grammar.pairs
         # A thread takes a pair of children, so more warps would idle on a small grammar.
         self._tiles = _Tiles() if len(pairs) > 128 else _Tiles(warps=4)
@@ -128,25 +126,15 @@ class TritonCKY:
         Raises:
             InputError: For a sentence that is empty, is too long or has a word that the grammar lacks.
         """
-        ids = []
-        for number, words in enumerate(sentences, 1):
-            try:
-                check_sentence(words)
-                if not words:
-                    raise InputError("it has no words")
-                ids.append(self.grammar.word_ids(words))
-            except InputError as error:
-                raise InputError(f"sentence {number}: {error}") from None
-        parses = [Parse(None, -math.inf)] * len(ids)
-        for numbers in _batches([len(each) for each in ids]):
-            lengths = np.array([len(ids[number]) for number in numbers])
-            padded = np.zeros((len(numbers), lengths[0]), np.int64)
-            padded[np.arange(lengths[0]) < lengths[:, None]] = list(chain.from_iterable(ids[n] for n in numbers))
-            nodes, log_probs = self.derivations(torch.from_numpy(padded), torch.from_numpy(lengths))
-            for number, found, score in zip(numbers, nodes.cpu().numpy(), log_probs.tolist(), strict=True):
-                if score > -math.inf:
-                    words = sentences[number]
-                    parses[number] = Parse(self.grammar.tree(words, found[: 2 * len(words) - 1].tolist()), score)
+        ids, lengths = self._converter.word_ids(sentences)
+        offsets, parses = lengths.cumsum() - lengths, [Parse(None, -math.inf)] * len(lengths)
+        for numbers in _batches(lengths.tolist()):
+            padded = ids.take(offsets[numbers, None] + np.arange(lengths[numbers[0]]), mode="clip")
+            nodes, log_probs = self.derivations(torch.from_numpy(padded), torch.from_numpy(lengths[numbers]))
+            block = [sentences[number] for number in numbers]
+            found = self._converter.parses(block, nodes.flatten(0, 1).cpu().numpy(), log_probs.tolist())
+            for number, parse in zip(numbers, found, strict=True):
+                parses[number] = parse
         return parses
 
 

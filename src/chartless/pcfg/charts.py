@@ -2,39 +2,28 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from chartless.errors import InputError
-from chartless.limits import MAX_WORDS
 from chartless.pcfg import kernels
+from chartless.pcfg.arrays import Converter, Parse, Sentences
 from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Grammar, Integers, log_of
 from chartless.pcfg.rough_charts import plan_of
 from chartless.pcfg.vectors import LANES
 from chartless.pcfg.viterbi import LONGEST_SHARED, best_derivations
-from chartless.trees.tree import Span, Tree
-from chartless.trees.words import check_sentence
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-Sentences = Sequence[Sequence[str]]
 
 # Words in a block for the inside algorithm: enough to fill the vector units, with a chart that stays in the cache.
 _BLOCK_WORDS = 384
 # Words that a thread parses at a time: a few milliseconds' work, which dwarfs the cost of handing it out.
 _PART_WORDS = 4096
-
-
-class Parse(NamedTuple):
-    """A sentence's best tree and its log-probability; `None` and minus infinity if the grammar gives it none."""
-
-    tree: Tree | None
-    log_prob: float
 
 
 class ExactParser:
@@ -54,7 +43,7 @@ class ExactParser:
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         )
         self._lexicon, self._plan = np.ascontiguousarray(log_of(grammar.lexicon)), plan_of(grammar)
-        self._valid_ids = _valid_ids(grammar.words)
+        self._converter = Converter(grammar)
         pairs, which = grammar.pairs
         order = np.argsort(which, kind="stable")
         first = np.searchsorted(which[order], np.arange(len(pairs) + 1))
@@ -62,9 +51,8 @@ class ExactParser:
 
     def parse(self, sentences: Sentences) -> list[Parse]:
         """Return each sentence's most probable tree. Ties go to the first rule, and then to the leftmost split."""
-        ids, lengths = self._word_ids(sentences)
-        symbols, offsets = self.grammar.symbols, np.cumsum(lengths) - lengths
-        spans = _Spans(symbols)
+        ids, lengths = self._converter.word_ids(sentences)
+        offsets = np.cumsum(lengths) - lengths
 
         def run(numbers: Integers) -> list[Parse]:
             sizes = lengths[numbers]
@@ -72,7 +60,7 @@ class ExactParser:
             places = np.arange(ends[-1]) + np.repeat(offsets[numbers] - (ends - sizes), sizes)
             nodes, scores = best_derivations(self._lexicon.take(ids[places], 0), sizes, self._plan)
             block = [sentences[number] for number in numbers.tolist()]
-            return _parses(block, nodes, scores.tolist(), spans)
+            return self._converter.parses(block, nodes, scores.tolist())
 
         order = np.argsort(-lengths, kind="stable")
         return self._in_order([order[part] for part in _parts(lengths[order])], run)
@@ -113,27 +101,9 @@ class ExactParser:
 
         return self._in_blocks(sentences, run)
 
-    def _word_ids(self, sentences: Sentences) -> tuple[Integers, Integers]:
-        """Return the ids of all the words, one sentence after another, and the sentences' lengths."""
-        # Looking a word up among the valid ones checks it too. Only if that fails is each sentence examined.
-        with suppress(KeyError, TypeError):
-            lengths = np.fromiter(map(len, sentences), np.int64)
-            if ((lengths > 0) & (lengths <= MAX_WORDS)).all() and not any(isinstance(each, str) for each in sentences):
-                return np.fromiter(map(self._valid_ids.__getitem__, chain.from_iterable(sentences)), np.int64), lengths
-        ids = []
-        for number, words in enumerate(sentences, 1):
-            try:
-                check_sentence(words)
-                if not words:
-                    raise InputError("it has no words")
-                ids += self.grammar.word_ids(words)
-            except InputError as error:
-                raise InputError(f"sentence {number}: {error}") from None
-        return np.array(ids, np.int64), np.fromiter(map(len, sentences), np.int64)
-
     def _in_blocks(self, sentences: Sentences, run: Callable[[Floats], list[Result]]) -> list[Result]:
         """Call `run` on the words' log-probabilities `(symbols, length, sentences)`, for blocks of one length."""
-        ids, lengths = self._word_ids(sentences)
+        ids, lengths = self._converter.word_ids(sentences)
         offsets, blocks = np.cumsum(lengths) - lengths, []
         for length in np.unique(lengths)[::-1].tolist():
             numbers, size = np.flatnonzero(lengths == length), max(1, _BLOCK_WORDS // length)
@@ -158,37 +128,6 @@ class ExactParser:
             return list(pool.map(run, jobs))
 
 
-class _Spans(dict[int, Span]):
-    """Makes each distinct span once, since looking one up by its key is many times cheaper."""
-
-    def __init__(self, symbols: Sequence[str]) -> None:
-        self.symbols = symbols
-
-    def keys_of(self, nodes: Integers) -> Integers:
-        return (nodes[:, 0] * (MAX_WORDS + 1) + nodes[:, 1]) * len(self.symbols) + nodes[:, 2]
-
-    def __missing__(self, key: int) -> Span:
-        place, symbol = divmod(key, len(self.symbols))
-        span = self[key] = Span(*divmod(place, MAX_WORDS + 1), self.symbols[symbol])
-        return span
-
-
-def _parses(sentences: Sentences, nodes: Integers, scores: list[float], spans: _Spans) -> list[Parse]:
-    """Build what `Grammar.tree` would from the results of `best_derivations`, with no Python step for each node."""
-    sizes = nodes[:, 1] - nodes[:, 0]
-    tags = tuple(np.array(spans.symbols, object)[nodes[:, 2][sizes == 1]].tolist())
-    phrases = tuple(map(spans.__getitem__, spans.keys_of(nodes)[sizes > 1].tolist()))
-    parses, tag, phrase = [], 0, 0
-    for words, score in zip(sentences, scores, strict=True):
-        tree = None
-        if score > -math.inf:
-            length = len(words)
-            tree = Tree(words, tags[tag : tag + length], phrases[phrase : phrase + length - 1])
-            tag, phrase = tag + length, phrase + length - 1
-        parses.append(Parse(tree, score))
-    return parses
-
-
 def _parts(lengths: Integers) -> list[slice]:
     """Cut sentences of descending lengths into runs that are each worth a thread's time."""
     parts, first = [], 0
@@ -198,16 +137,6 @@ def _parts(lengths: Integers) -> list[slice]:
         parts.append(slice(first, first + size))
         first += size
     return parts
-
-
-def _valid_ids(words: Sequence[str]) -> dict[str, int]:
-    """Return the ids of those words that a sentence may hold."""
-    ids = {}
-    for index, word in enumerate(words):
-        with suppress(InputError):
-            check_sentence([word])
-            ids[word] = index
-    return ids
 
 
 def _roots(chart: Floats) -> list[float]:

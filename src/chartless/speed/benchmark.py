@@ -14,9 +14,10 @@ from chartless.errors import InputError
 from chartless.inference.hardware import Precision
 from chartless.inference.model import SpanModel
 from chartless.limits import MAX_WORDS
+from chartless.pcfg.arrays import Sentences
 from chartless.pcfg.grammar import Grammar
 from chartless.pcfg.sampling import samples
-from chartless.speed.contenders import Contender, Sentences, cky_contenders, model_contenders
+from chartless.speed.contenders import Contender, cky_contenders, model_contenders
 from chartless.speed.meters import peak_megabytes, seconds
 
 logger = logging.getLogger(__name__)

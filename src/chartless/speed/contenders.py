@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,10 +13,10 @@ from chartless.decoding.decoders import Decoder
 from chartless.inference.hardware import Precision
 from chartless.inference.model import SpanModel
 from chartless.inference.parser import Parser
+from chartless.pcfg.arrays import Sentences
 from chartless.pcfg.charts import ExactParser
 from chartless.pcfg.grammar import Grammar
 
-Sentences = Sequence[Sequence[str]]
 MODEL = "model"
 
 
