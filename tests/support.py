@@ -58,7 +58,6 @@ VARIANTS = {
     "chart": (ChartParser, {}),
     "chart-factored": (
         ChartParser,
-        CopyGate,
         {"factored_attention": FactoredAttentionOptions(layers=1, width=32, heads=2, dropout=0.0)},
     ),
     "transformer": (Transformer, {}),
