@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--lengths", type=int, nargs="*", default=BenchmarkOptions.lengths)
     options = parser.parse_args()
     grammar, device = read_grammar(options.grammar), choose_device(options.device)
-    sentences = [sample.tree.words for sample in islice(samples(grammar, seed=0, min_length=2), 60_000)]
+    sentences = [sample.tree.words for sample in islice(samples(grammar, seed=0, min_length=2), 20_000)]
     contenders = cky_contenders(grammar, device, torch_struct=True)
     for name, module in {"SL": SharedLayers(), "SL + GD": SharedGradientDecoding()}.items():
         model = module.new_grammar_model(grammar)

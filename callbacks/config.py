@@ -7,9 +7,7 @@ import yaml
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
-from chartless.errors import InputError
-from chartless.pcfg.grammar import Grammar
-from chartless.pcfg.grammar_files import grammar_lines, read_grammar
+from chartless.pcfg.grammar_files import grammar_lines
 
 
 class ConfigWriter(Callback):
@@ -37,14 +35,9 @@ class ConfigWriter(Callback):
     def _write(self, trainer: Trainer) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_text(self.text, encoding="utf-8")
-        grammar = getattr(cast(Any, trainer).datamodule, "pcfg", None)
-        if grammar is not None and self.grammar_path is not None and not _holds(self.grammar_path, grammar):
-            self.grammar_path.write_text("\n".join(grammar_lines(grammar)) + "\n", encoding="utf-8")
-
-
-def _holds(path: Path, grammar: Grammar) -> bool:
-    """The file may be the user's own, with their comments."""
-    try:
-        return list(grammar_lines(read_grammar(path))) == list(grammar_lines(grammar))
-    except InputError:
-        return False
+        data = cast(Any, trainer).datamodule
+        grammar = getattr(data, "pcfg", None)
+        if grammar is not None and self.grammar_path is not None and not self.grammar_path.exists():
+            text = "\n".join(grammar_lines(grammar)) + "\n"
+            # A byte order mark has it read as UTF-8 whatever `data.encoding` says.
+            self.grammar_path.write_text(text, encoding="utf-8-sig" if getattr(data, "encoding", None) else "utf-8")

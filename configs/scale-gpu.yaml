@@ -1,24 +1,27 @@
 # Stack after a pcfg- config to train the paper's model in minutes, not hours, on one GPU with bf16.
-# No sentence is seen twice, so there is nothing for dropout to prevent.
+# Relative positions make it learn much sooner. No sentence is seen twice, so there is no need for dropout.
 model:
   init_args:
     encoder:
+      positions: both
       dropout: 0.0
       attention_dropout: 0.0
     optimizer:
-      lr: 3.0e-4
+      lr: 4.0e-4
       schedule: linear
-      warmup_steps: 500
+      warmup_steps: 400
 data:
   init_args:
     fresh: true
-    train_size: 1000000
-    batch_tokens: 8192
+    train_size: 2000000
+    batch_tokens: 6144
     eval_batch_tokens: 8192
-    num_workers: 6
+    num_workers: 13
 trainer:
   precision: bf16-mixed
   max_time: "00:00:09:00"
   max_steps: -1
   max_epochs: -1
   accumulate_grad_batches: 1
+  callbacks+:
+    - class_path: chartless.callbacks.CudaGraphs

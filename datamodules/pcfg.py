@@ -15,10 +15,11 @@ from chartless.datamodules.batching import EpochSampler, FreshBatches
 from chartless.datamodules.samples import MARKERS, FreshReader, cached_table
 from chartless.encoding.batch import Batch
 from chartless.errors import InputError
+from chartless.files import Source
 from chartless.pcfg.corpus import sample_corpus
 from chartless.pcfg.generation import GrammarRecipe, random_grammar
 from chartless.pcfg.grammar import Grammar
-from chartless.pcfg.grammar_files import read_grammar
+from chartless.pcfg.grammar_files import grammar_lines, read_grammar
 from chartless.pcfg.sampling import Sampler
 from chartless.trees.corpora import Split
 
@@ -104,6 +105,14 @@ class PCFGDataModule(TreeDataModule):
         if self.grammar is None:
             return random_grammar(self._recipe(), self.grammar_seed)
         return read_grammar(self.grammar, self.encoding)
+
+    def uses(self, path: Source) -> bool:
+        """Tell whether a file holds this very grammar."""
+        grammar = self.pcfg
+        try:
+            return list(grammar_lines(read_grammar(path, self.encoding))) == list(grammar_lines(grammar))
+        except InputError:
+            return False
 
     def has(self, split: Split) -> bool:
         return self.sizes[split] > 0

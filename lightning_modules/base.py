@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 import torch.nn.functional as F
 from pytorch_lightning.trainer.states import TrainerFn
-from torch import Tensor, nn
+from torch import Tensor
 from torchmetrics import MeanMetric
 
 from chartless.decoding.decoders import Decoder, scores_in_chunks
@@ -15,17 +15,20 @@ from chartless.encoding.subwords import SubwordTokenizer
 from chartless.encoding.vocabulary import UNSEEN, Vocabulary
 from chartless.errors import InputError
 from chartless.inference.model import Model, SpanModel
-from chartless.lightning_modules.evaluation import Evaluation
 from chartless.lightning_modules.optimization import OptimizerOptions
 from chartless.lightning_modules.pretraining import new_transformer
 from chartless.lightning_modules.training import TrainingModule, as_options
 from chartless.metrics import SpanF1
+from chartless.metrics.grammar_figures import GrammarFigures
 from chartless.networks.encoder import EncoderOptions, new_encoder
 from chartless.networks.span_networks import Features, SpanNetwork
 from chartless.networks.transformer import TransformerOptions, Wiring
 from chartless.networks.words import Encoder
 from chartless.pcfg.grammar import Grammar
+from chartless.trees.parameters import NOTHING_IGNORED
 from chartless.trees.tree import Tree
+
+_EVALB = ("f1", "precision", "recall", "exact_match", "average_crossing", "tagging_accuracy", "sentences")
 
 
 class ParserModule(TrainingModule[SpanModel]):
@@ -56,7 +59,9 @@ class ParserModule(TrainingModule[SpanModel]):
         )
         self.network_options = own
         self.decoder = decoder
-        self._evaluate_on(sets=1)
+        self.mean_loss, self.span_f1 = MeanMetric(), SpanF1()
+        self.grammar_figures: GrammarFigures | None = None
+        self._finished_tests: list[dict[str, float]] = []
 
     @classmethod
     def accepts(cls, model: Model) -> bool:
@@ -66,21 +71,15 @@ class ParserModule(TrainingModule[SpanModel]):
     def differentiates_encoder(self) -> bool:
         return self.network_type.differentiates_encoder
 
-    @property
-    def span_f1(self) -> SpanF1:
-        return self._evaluations[0].span_f1
-
-    @property
-    def mean_loss(self) -> MeanMetric:
-        return self._evaluations[0].loss
-
     def adopt(self, model: Model) -> None:
         super().adopt(model)
         self.model.decoder = self.decoder or self.model.decoder
 
     def setup(self, stage: str) -> None:
         if stage != TrainerFn.PREDICTING:
-            self._evaluate_on(sets=len(self._test_names))
+            grammar = self._grammar
+            self.span_f1 = SpanF1(NOTHING_IGNORED if grammar else getattr(self._data, "params", "collins"))
+            self.grammar_figures, self._finished_tests = GrammarFigures(grammar) if grammar else None, []
 
     def new_model(self, trees: list[Tree]) -> SpanModel:
         head = self.network_options["head"]
@@ -121,11 +120,20 @@ class ParserModule(TrainingModule[SpanModel]):
         return self.loss(batch, self.network(batch))
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self.test_step(batch, batch_idx)
+        features = self.network(batch)
+        trees = self.model.trees(batch, features)
+        self.mean_loss.update(self.loss(batch, features), len(batch.gold_tags))
+        self.span_f1.update(trees, batch.trees)
+        if self.grammar_figures is not None:
+            self.grammar_figures.update(trees, self.model.raw_spans(batch, features), batch.trees)
+
+    def on_test_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        # Test sets come one after another, and every process has a batch of each, so one set of metrics serves all.
+        if dataloader_idx > len(self._finished_tests):
+            self._finished_tests.append(self._finish_figures())
 
     def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        features = self.network(batch)
-        self._evaluations[dataloader_idx].update(self.model, batch, features, self.loss(batch, features))
+        self.validation_step(batch, batch_idx)
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[Tree]:
         return self.model.trees(batch, self.network(batch))
@@ -135,22 +143,25 @@ class ParserModule(TrainingModule[SpanModel]):
 
     def on_validation_epoch_end(self) -> None:
         super().on_validation_epoch_end()
-        self._log_figures("val", self._evaluations[0])
+        self._log_figures("val", self._finish_figures())
 
     def on_test_epoch_end(self) -> None:
-        for name, evaluation in zip(self._test_names, self._evaluations, strict=True):
-            self._log_figures(name, evaluation)
+        finished, self._finished_tests = [*self._finished_tests, self._finish_figures()], []
+        for name, figures in zip(getattr(self._data, "test_names", ["test"]), finished, strict=False):
+            self._log_figures(name, figures)
 
-    def _log_figures(self, prefix: str, evaluation: Evaluation) -> None:
+    def _finish_figures(self) -> dict[str, float]:
+        """Return the figures over all processes, and start afresh."""
+        evalb = self.span_f1.compute()
+        figures = {name: float(evalb[name]) for name in _EVALB} | {"loss": float(self.mean_loss.compute())}
+        self.span_f1.reset()
+        self.mean_loss.reset()
+        return figures if self.grammar_figures is None else figures | self.grammar_figures.finish()
+
+    def _log_figures(self, prefix: str, figures: dict[str, float]) -> None:
         # The metrics have summed over all processes by now, so the logger must not average them again.
-        for name, value in evaluation.finish().items():
+        for name, value in figures.items():
             self.log(f"{prefix}_{name}", value, prog_bar=name == "f1")
-
-    def _evaluate_on(self, *, sets: int) -> None:
-        params = getattr(self._data, "params", "collins")
-        self._evaluations = [Evaluation(params, self._grammar) for _ in range(sets)]
-        # As submodules they follow the network from device to device.
-        self.metrics = nn.ModuleList(self._evaluations)
 
     def _check_data(self) -> None:
         super()._check_data()
@@ -169,10 +180,6 @@ class ParserModule(TrainingModule[SpanModel]):
                 f"the training trees have {len(unknown)} label(s) or tag(s) that the checkpoint cannot predict, "
                 f"first {unknown[0]!r}"
             )
-
-    @property
-    def _test_names(self) -> list[str]:
-        return getattr(self._data, "test_names", ["test"])
 
 
 def _cross_entropy(scores: Tensor, gold: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ from chartless import Parser
 from chartless.datamodules import TreebankDataModule
 from chartless.encoding.spans import SpanIndex
 from chartless.inference.storage import load_model, save_model
-from chartless.lightning_modules import GradientOptions, HeadOptions, OptimizerOptions, ParserModule
+from chartless.lightning_modules import GradientOptions, HeadOptions, OptimizerOptions, ParserModule, SpanClassifier
+from chartless.metrics import SpanF1
 from chartless.networks.factored_attention import FactoredAttention, FactoredAttentionOptions
 from support import FEW_TREES, VARIANTS, assert_well_formed, tiny_encoder, tiny_module, trainer, trees_of
 
@@ -119,6 +120,21 @@ def test_training_in_bf16_with_clipping(variant, data):
     trainer(max_steps=8, precision="bf16-mixed", gradient_clip_val=1.0).fit(module, datamodule=data())
     (after,) = trainer().test(module, datamodule=data(), verbose=False)
     assert after["test_loss"] < before["test_loss"]
+
+
+def test_a_subclass_may_replace_the_validation_step_and_the_metrics(data):
+    class Own(SpanClassifier):
+        def setup(self, stage):
+            self.span_f1 = mine
+
+        def validation_step(self, batch, batch_idx):
+            self.span_f1.update(batch.trees, batch.trees)
+            self.mean_loss.update(7.0)
+
+    mine, module = SpanF1("spmrl"), Own(encoder=tiny_encoder())
+    module.adopt(module.new_model(TREES))
+    (figures,) = trainer().test(module, datamodule=data(), verbose=False)
+    assert (figures["test_f1"], figures["test_loss"], module.span_f1 is mine) == (100, 7, True)
 
 
 def test_a_model_without_tags_prints_xx():

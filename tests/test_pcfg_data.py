@@ -139,6 +139,7 @@ def test_no_epoch_or_process_repeats_a_fresh_batch_and_resuming_skips_none():
         ({"text": "1 S -> a"}, "no sentence of 2 to 8 words"),
         ({"text": "0.5 S -> a"}, "not normalised"),
         ({"min_length": 9}, "must be a range"),
+        ({"min_length": -1}, "must be a range"),
         ({"train_size": 0}, "must be positive"),
         ({"longer_tests": [12, 10]}, "must rise"),
         ({"dev_size": 0}, "no dev split"),

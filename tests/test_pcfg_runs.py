@@ -4,6 +4,8 @@ import csv
 import json
 import math
 import os
+import pickle
+import shutil
 import subprocess
 import sys
 
@@ -85,7 +87,45 @@ def test_flags_replace_a_configs_source_of_either_kind(fit, toy):
     generated = fit(*sizes, "--trainer.max_steps", 1, name="generated")
     assert settings(generated, "data")["init_args"]["grammar"] is None
     assert len(read_grammar(generated / "grammar.pcfg").symbols) == 4
-    assert "give one source" in fit("--data.train", "a", "--data.grammar", "b", name="both", status=2).err
+    for other in ("--data.train=a", "--data.binary_rules=9"):
+        assert "give one source" in fit(other, "--data.grammar", "b", name="both", status=2).err
+
+
+def test_data_flags_may_come_before_the_config(cli):
+    result = cli("fit", "--data.grammar", "g", "--data.train_size=5", "--config", "pcfg-quick", "--print_config")
+    data = yaml.safe_load(result.out)["data"]["init_args"]
+    assert (data["grammar"], data["train_size"]) == ("g", 5)
+
+
+def test_another_models_config_is_named_as_the_cause(cli):
+    result = cli("fit", "--config", "treebank-quick", "--model", "SharedLayers")
+    assert "SharedLayers has no option encoder.name" in result.err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_a_run_keeps_to_its_own_grammar_and_replaces_no_file(cli, fit, pcfg, tmp_path, encoding):
+    text = (pcfg / "g.pcfg").read_text().replace("-> w", "-> é")
+    (tmp_path / "mine.pcfg").write_text(text, encoding=encoding)
+    source = ["--data.grammar", tmp_path / "mine.pcfg", "--data.encoding", encoding, "--trainer.max_steps", 2]
+    run = fit(*source)
+    figures = cli("test", "--output", run).out
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken" / "grammar.pcfg").write_text(AMBIGUOUS)
+    assert "is not the data's grammar" in fit(*source, name="taken", status=2).err
+    assert (tmp_path / "taken" / "grammar.pcfg").read_text() == AMBIGUOUS
+    own = shutil.copy(tmp_path / "mine.pcfg", tmp_path / "taken" / "grammar.pcfg")
+    fit(*source, "--data.grammar", own, name="taken")
+    assert own.read_text(encoding) == text
+    (tmp_path / "mine.pcfg").write_text(AMBIGUOUS)
+    result = cli("test", "--output", run)
+    assert result.out == figures != "", result.err
+    assert "is not the data's grammar" in cli("fit", "--output", run, "--resume", *source).err
+    assert cli("fit", "--output", run, "--resume", "--trainer.max_steps", 3).status == 0
+
+
+def test_a_parser_survives_pickling(pcfg, pcfg_runs):
+    parser, words = Parser.from_pretrained(pcfg_runs()), [read_grammar(pcfg / "g.pcfg").words[:6]]
+    assert pickle.loads(pickle.dumps(parser)).parse(words) == parser.parse(words)
 
 
 def test_a_variants_defaults_are_the_papers_and_not_the_default_parsers(cli):
@@ -190,8 +230,10 @@ def test_each_scale_trains_until_its_time_is_up_with_a_falling_rate(cli, pcfg, t
     steps, configs = [], ["--config", "pcfg-copy-gate", "--config", scale, "--data.grammar", pcfg / "g.pcfg"]
     small = ["--model.encoder.width=24", "--model.encoder.layers=1", "--model.optimizer.warmup_steps=0"]
     small += ["--data.batch_tokens=64", "--data.train_size=200", "--data.dev_size=9", "--data.num_workers=1"]
-    result = cli("fit", *configs, *small, "--trainer.log_every_n_steps=1", "--output", tmp_path)
+    small += ["--trainer.log_every_n_steps=1", "--trainer.check_val_every_n_epoch=7"]
+    result = cli("fit", *configs, *small, "--output", tmp_path)
     assert result.status == 0, result.err
+    assert [row["step"] for row in validations(tmp_path)] == [8]
     with (tmp_path / "metrics.csv").open() as file:
         rates = [float(row["lr"]) for row in csv.DictReader(file) if row["lr"]]
     assert [rate / rates[0] for rate in rates] == pytest.approx([1] * 5 + [8 / 9, 6 / 9, 4 / 9, 2 / 9])

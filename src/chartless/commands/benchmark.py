@@ -37,7 +37,7 @@ def main(command: str, arguments: list[str]) -> int:
     if options.grammar:
         grammar = read_grammar(options.grammar, options.encoding)
     elif run.grammar.is_file():
-        grammar = read_grammar(run.grammar)
+        grammar = read_grammar(run.grammar, run.data.get("encoding"))
     elif model.collator.vocabulary.normal_form:
         raise InputError(f"{options.model} was trained on a grammar but does not hold it; give it as --grammar")
     sentences = _sentences(options, run, grammar)

@@ -4,13 +4,14 @@ import json
 import logging
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any, TextIO, cast
 
 import torch
 from jsonargparse import ArgumentError
 from pytorch_lightning import Callback, LightningDataModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar, TQDMProgressBar
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar, Timer, TQDMProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
@@ -20,9 +21,9 @@ from chartless.callbacks import CKYBenchmark, LastCheckpoint, ModelExport, Predi
 from chartless.callbacks.config import ConfigWriter
 from chartless.callbacks.loggers import MetricsFile, WandbOptions, wandb_logger
 from chartless.commands.runs import Run, new_run_folder
-from chartless.commands.sources import flags_of, keep_last_source, make_paths_absolute
+from chartless.commands.sources import flags_of, gives_source, keep_last_source, make_paths_absolute
 from chartless.commands.summary import summary
-from chartless.datamodules import TreebankDataModule
+from chartless.datamodules import PCFGDataModule, TreebankDataModule
 from chartless.errors import InputError, first_line
 from chartless.inference.hardware import choose_precision
 from chartless.inference.model import Model, described_model
@@ -103,7 +104,7 @@ class ChartlessCLI(LightningCLI):
         try:
             self.config = self.parser.parse_args([self.arguments[0], *classes, *self.arguments[1:]])
         except ArgumentError as error:
-            raise InputError(f"{error}\nSee chartless {self.arguments[0]} --help.") from None
+            raise InputError(f"{_cause(error)}\nSee chartless {self.arguments[0]} --help.") from None
         self.settings = self.config[self.arguments[0]]
 
     def _parse_ckpt_path(self) -> None:
@@ -130,6 +131,11 @@ class ChartlessCLI(LightningCLI):
     def before_instantiate_classes(self) -> None:
         keep_last_source(self.settings.data.init_args, self.arguments)
         make_paths_absolute(self.settings)
+        # An existing run goes on with its own copy of the grammar, whatever became of the original.
+        data, starts = self.settings.data.init_args, self.subcommand == "fit" and not self.settings.resume
+        is_own = "grammar" in data and not starts and not gives_source(self.arguments, besides=self.run.config)
+        if is_own and self.run.grammar.is_file():
+            data.grammar = str(self.run.grammar.absolute())
         if self.settings.trainer.overfit_batches:
             raise InputError(
                 "trainer.overfit_batches is not supported; give the same few trees as --data.train and --data.dev"
@@ -142,6 +148,13 @@ class ChartlessCLI(LightningCLI):
             raise InputError(str(error)) from None
         if self.loaded is not None:
             self.model.adopt(self.loaded)
+        if self.subcommand == "fit" and isinstance(self.datamodule, PCFGDataModule):
+            self._check_grammar(self.datamodule)
+
+    def _check_grammar(self, data: PCFGDataModule) -> None:
+        """A file of that name may be the user's own, so it is never replaced."""
+        if self.run.grammar.exists() and not data.uses(self.run.grammar):
+            raise InputError(f"{self.run.grammar} is not the data's grammar; choose another --output")
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         config = dict(self._get(self.config_init, "trainer"))
@@ -154,6 +167,9 @@ class ChartlessCLI(LightningCLI):
         callbacks = [
             each for each in (*self._callbacks(own), *own) if checkpointing or not isinstance(each, Checkpoint)
         ]
+        # Lightning would add the clock last, too late for the export to have the last step validated.
+        if config["max_time"] is not None and not any(isinstance(each, Timer) for each in own):
+            callbacks.insert(0, Timer(config.pop("max_time")))
         if config["enable_progress_bar"] is not False and not any(isinstance(each, ProgressBar) for each in callbacks):
             callbacks.append(TQDMProgressBar(refresh_rate=1 if os.isatty(2) else 100))
         config.update(
@@ -260,6 +276,13 @@ class ChartlessCLI(LightningCLI):
         # With several test sets, Lightning repeats all the figures for each.
         rounded = {name: round(value, 4 if "delta_lp" in name else 2) for row in figures for name, value in row.items()}
         print(json.dumps(rounded), file=self.results)
+
+
+def _cause(error: ArgumentError) -> str:
+    """Pick an option that a class does not take out of jsonargparse's list of all that it tried."""
+    if found := re.search(r"class_path '[\w.]*?(\w+)':\s+Group '(\w+)' does not accept option '(\w+)'", str(error)):
+        return f"{found[1]} has no option {found[2]}.{found[3]}. If a config for another model sets it, leave that out."
+    return str(error)
 
 
 def _class_path(kind: type) -> str:

@@ -24,24 +24,40 @@ def flags_of(arguments: list[str]) -> set[str]:
 def with_data_class(arguments: list[str]) -> list[str]:
     """Name the datamodule whose source the flags give, so that they replace a config's source of either kind."""
     flags = flags_of(arguments)
-    keys = {flag.removeprefix("--data.") for flag in flags} & _SOURCE_KEYS
-    if not keys or flags & {"--data", "--data.class_path"}:
-        return arguments
-    if keys & _TREEBANK_KEYS and keys - _TREEBANK_KEYS:
-        one, other = min(keys & _TREEBANK_KEYS), min(keys - _TREEBANK_KEYS)
-        raise InputError(f"--data.{one} is for a treebank and --data.{other} for a PCFG; give one source")
-    wanted, other = _CLASSES if keys & _TREEBANK_KEYS else _CLASSES[::-1]
-    configured = [name for config in _configs(arguments) if (name := data_settings(config).get("class_path"))]
+    keys = _flagged_keys(arguments)
+    classes = [_CLASSES[0], *(data_settings(config).get("class_path") for config in _configs(arguments))]
+    names = [str(name).rpartition(".")[2] for name in classes if name]
     # Any other class is the user's own, which may well take these flags.
-    if str([_CLASSES[0], *configured][-1]).rpartition(".")[2] != other:
+    if flags & {"--data", "--data.class_path"} or names[-1] not in _CLASSES:
         return arguments
-    # The flags go last, behind the class, since a config that followed them would switch it back.
+    given = [min(keys & kind) for kind in (_TREEBANK_KEYS, _GENERATOR_KEYS, {"grammar"}) if keys & kind]
+    if len(given) > 1 and not _is_null("grammar", arguments):
+        raise InputError(f"--data.{given[0]} and --data.{given[1]} belong to different sources; give one source")
+    wanted = _CLASSES[not keys & _TREEBANK_KEYS] if keys else names[-1]
+    if {wanted, *names} == {_CLASSES[0]}:
+        return arguments
+    # The flags go last, where the class that takes them is known.
     rest: list[str] = []
     data: list[str] = []
     for previous, argument in pairwise(["", *arguments]):
         is_value = previous.startswith("--data.") and "=" not in previous
         (data if argument.startswith("--data.") or is_value else rest).append(argument)
     return [*rest, f"--data=chartless.datamodules.{wanted}", *data]
+
+
+def _flagged_keys(arguments: list[str]) -> set[str]:
+    flags = flags_of(arguments)
+    return {key for key in _SOURCE_KEYS if f"--data.{key}" in flags}
+
+
+def _is_null(key: str, arguments: list[str]) -> bool:
+    return f"--data.{key}=null" in (*arguments, *map("=".join, pairwise(arguments)))
+
+
+def gives_source(arguments: list[str], *, besides: Path) -> bool:
+    """Tell whether a flag, or any config but one, says where the data comes from."""
+    flagged = _flagged_keys(arguments)
+    return bool(flagged) or any(_keys_set_by(config) for config in _configs(arguments) if config != besides)
 
 
 def keep_last_source(data: Any, arguments: list[str]) -> None:
@@ -52,7 +68,7 @@ def keep_last_source(data: Any, arguments: list[str]) -> None:
         arguments: The command line, with each config as `--config=PATH`.
     """
     layers = [_keys_set_by(config) for config in _configs(arguments)]
-    layers.append({flag.removeprefix("--data.") for flag in flags_of(arguments)} & _SOURCE_KEYS)
+    layers.append(_flagged_keys(arguments))
     live: set[str] = set(_SOURCE_KEYS)
     for keys in layers:
         if keys & {"train", "name", "dataset", "grammar"} or keys & _GENERATOR_KEYS:

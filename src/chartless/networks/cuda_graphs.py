@@ -10,7 +10,7 @@ from torch import Tensor
 
 # Above this many tokens the GPU is the bottleneck, and a graph would only hold memory.
 _MOST_TOKENS = 4_096
-_MOST_GRAPHS = 128
+MOST_GRAPHS = 128
 # Recording costs about as much as a few plain calls, so a shape must first show that it recurs.
 _CALLS_BEFORE_RECORDING = 2
 
@@ -33,6 +33,10 @@ class Replayer:
         self._calls: Counter[tuple[object, ...]] = Counter()
         self._lock = Lock()
 
+    def __reduce__(self) -> tuple[type, tuple[object]]:
+        """A copy starts afresh, since graphs hold the addresses of the original's weights."""
+        return Replayer, (self.function,)
+
     def __call__(self, *inputs: Tensor) -> Tensor:
         if not inputs[0].is_cuda or inputs[0].numel() > _MOST_TOKENS or torch.is_grad_enabled():
             return self.function(*inputs)
@@ -40,7 +44,7 @@ class Replayer:
         with self._lock, torch.cuda.device_of(inputs[0]), torch.inference_mode(False), torch.no_grad():
             if key not in self.recordings:
                 self._calls[key] += 1
-                if self._calls[key] <= _CALLS_BEFORE_RECORDING or len(self.recordings) == _MOST_GRAPHS:
+                if self._calls[key] <= _CALLS_BEFORE_RECORDING or len(self.recordings) == MOST_GRAPHS:
                     return self.function(*inputs)
                 self.recordings[key] = self._record([each.clone() for each in inputs])
             graph, buffers, output = self.recordings[key]

@@ -117,7 +117,7 @@ class GradientNetwork(SpanNetwork):
         learning = torch.is_grad_enabled()
         with torch.inference_mode(False), torch.enable_grad():
             # Autograd refuses tensors that were made in inference mode, but not their copies.
-            batch = batch.to(batch.subwords.device, copy=True)
+            batch = batch if learning else batch.to(batch.subwords.device, copy=True)
             layers = self.encoder.layer_states(batch)[0 if self.gradient.include_embeddings else 1 :]
             states = at_words(layers[-1], batch)
             # Sentences do not interact, so the gradient of the sum holds each one's own.

@@ -11,7 +11,7 @@ from chartless.encoding.batch import Batch
 from chartless.errors import InputError
 from chartless.networks.attention import RelativeBias, SelfAttention
 from chartless.networks.cuda_graphs import Replayer
-from chartless.networks.words import Encoder, at_words
+from chartless.networks.words import Encoder, at_words, without_cudnn_attention
 
 # Tells this encoder's description from a Hugging Face configuration.
 MODEL_TYPE = "chartless-transformer"
@@ -131,6 +131,7 @@ class TransformerEncoder(Encoder):
     def layer_states(self, batch: Batch) -> tuple[Tensor, ...]:
         return self.read(batch.subwords, batch.mask, every_layer=True)
 
+    @without_cudnn_attention()
     def read(self, subwords: Tensor, mask: Tensor, *, every_layer: bool = False) -> tuple[Tensor, ...]:
         """Return the last layer's `(rows, subwords, width)`, or the embeddings' and every layer's."""
         states = self.embeddings(subwords)

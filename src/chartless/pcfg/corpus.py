@@ -73,8 +73,9 @@ def label_sentences(parser: ExactParser, sentences: list[Integers]) -> Corpus:
 
 def sample_corpus(grammar: Grammar, split: Split, count: int, *, seed: int, min_length: int, max_length: int) -> Corpus:
     """Sample and label a split. A smaller count gives the first sentences of a larger one."""
+    sampler = Sampler(grammar, min_length, max_length)
     random = np.random.default_rng([seed, _SPLITS.index(split), min_length, max_length])
-    sentences = draw_sentences(Sampler(grammar, min_length, max_length), random, split, count)
+    sentences = draw_sentences(sampler, random, split, count)
     if len(sentences) < count:
         raise InputError(
             f"the grammar has too few distinct sentences of {min_length} to {max_length} words "
