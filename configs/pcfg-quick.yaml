@@ -1,9 +1,9 @@
-# A small shared-layer transformer learns a random 100-rule grammar, in under 5 minutes on two CPU cores.
+# A small transformer learns a random 100-rule grammar, in under 5 minutes on two CPU cores.
 model:
-  class_path: SharedLayers
+  class_path: Transformer
   init_args:
     encoder:
-      layers: 5
+      layers: 4
       width: 64
       heads: 4
       positions: relative
@@ -21,9 +21,9 @@ data:
   init_args:
     binary_rules: 100
     grammar_seed: 0
-    train_size: 120000
+    train_size: 150000
 trainer:
-  max_steps: 3500
+  max_steps: 4500
   # On a slower machine the schedule ends sooner, so that the run keeps its time.
   max_time: "00:00:03:30"
   max_epochs: -1
