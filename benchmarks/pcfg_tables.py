@@ -22,6 +22,8 @@ VARIANTS = {
 RULES = (800, 400, 100)
 PRETRAINED = {"transformer": "unshared", "shared-layers": "shared", "gradient-decoding": "shared"}
 TRIAL_RATES = ("1e-3", "2.5e-3", "6e-3")
+# This rate wins its short trial, but over a whole cell the training loss climbs back to where it began.
+UNSTABLE = {("gradient-decoding", "6e-3")}
 TRIAL_MINUTES, PRETRAINING_MINUTES = 1, 4
 
 
@@ -58,6 +60,9 @@ class Tables:
                     yield from self._tuned(f"pretrained-{variant}", variant, [*self._setting(variant, 800), *start])
             wide = [*self._setting("shared-layers", None), "--data.nonterminals", "40", "--data.binary_rules", "400"]
             yield from self._tuned("shared-layers-40-nonterminals", "shared-layers", wide)
+            # The trials gave shared layers a higher rate than the plain transformer, so this tells the causes apart.
+            slower = [*self._setting("shared-layers", 800), "--model.optimizer.lr", "2.5e-3"]
+            yield Cell("shared-layers-800-at-2.5e-3", self.minutes, slower, tested=False)
 
     def _setting(self, variant: str, rules: int | None) -> list[str]:
         grammar = ["--data.grammar", str(self.grammars / f"rules{rules}.pcfg")] if rules else []
@@ -65,6 +70,7 @@ class Tables:
 
     def _tuned(self, name: str, variant: str, arguments: list[str]) -> Iterator[Cell]:
         trials = {rate: self.figures(f"trial-{variant}-{rate}") for rate in TRIAL_RATES if self.scale == "cpu"}
+        trials = {rate: figures for rate, figures in trials.items() if (variant, rate) not in UNSTABLE}
         if all(trials.values()):
             rate = ["--model.optimizer.lr", max(trials, key=lambda rate: trials[rate]["val_f1"])] if trials else []
             yield Cell(name, self.minutes, [*arguments, *rate, "--data.longer_tests", "[40, 60]"])

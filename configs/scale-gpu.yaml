@@ -7,7 +7,7 @@ model:
       dropout: 0.0
       attention_dropout: 0.0
     optimizer:
-      lr: 4.0e-4
+      lr: 3.0e-4
       schedule: linear
       warmup_steps: 400
 data:
@@ -16,7 +16,7 @@ data:
     train_size: 2000000
     batch_tokens: 6144
     eval_batch_tokens: 8192
-    num_workers: 13
+    num_workers: 10
 trainer:
   precision: bf16-mixed
   max_time: "00:00:09:00"
