@@ -145,7 +145,12 @@ def main() -> None:
             for (task, name), by_size in timings.items()
             for size, speed in speeds(by_size).items()
         ]
-        setting = {"device": device, "torch": torch.__version__, "grammar": options.grammar, "lengths": lengths}
+        setting = {
+            "device": device,
+            "torch": torch.__version__,
+            "grammar": Path(options.grammar).name,
+            "lengths": lengths,
+        }
         options.output.write_text(json.dumps({**setting, "results": results}, indent=1) + "\n", encoding="utf-8")
 
 
