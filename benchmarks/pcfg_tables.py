@@ -5,23 +5,15 @@ interrupted cell again, delete its folder under --runs.
 """
 
 import argparse
-import json
 import time
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 
 from pcfg_cells import Cell
+from pcfg_report import RESULTS, RULES, TRIAL_RATES, VARIANTS, figures, report
 
-VARIANTS = {
-    "transformer": "Transformer",
-    "shared-layers": "+ SL",
-    "copy-gate": "+ SL + CG",
-    "gradient-decoding": "+ SL + GD",
-}
-RULES = (800, 400, 100)
 PRETRAINED = {"transformer": "unshared", "shared-layers": "shared", "gradient-decoding": "shared"}
-TRIAL_RATES = ("1e-3", "2.5e-3", "6e-3")
 # This rate wins its short trial, but over a whole cell the training loss climbs back to where it began.
 UNSTABLE = {("gradient-decoding", "6e-3")}
 TRIAL_MINUTES, PRETRAINING_MINUTES = 1, 4
@@ -33,8 +25,7 @@ class Tables:
         self.results, self.minutes, self.extra = options.results / options.scale, options.minutes, options.extra
 
     def figures(self, name: str) -> dict[str, float]:
-        path = self.results / f"{name}.json"
-        return dict(json.loads(path.read_bytes())["figures"]) if path.exists() else {}
+        return figures(self.results, name)
 
     def cells(self) -> Iterator[Cell]:
         """Yield the cells in the order of their need. One whose inputs are missing is left out."""
@@ -50,7 +41,7 @@ class Tables:
                     str(layers == "shared").lower(),
                 ]
                 yield Cell(f"pretraining-{layers}", PRETRAINING_MINUTES, arguments, tested=False)
-        for rules in RULES:
+        for rules in reversed(RULES):
             for variant in reversed(VARIANTS):
                 yield from self._tuned(f"{variant}-{rules}", variant, self._setting(variant, rules))
         if self.scale == "cpu":
@@ -70,7 +61,7 @@ class Tables:
 
     def _tuned(self, name: str, variant: str, arguments: list[str]) -> Iterator[Cell]:
         trials = {rate: self.figures(f"trial-{variant}-{rate}") for rate in TRIAL_RATES if self.scale == "cpu"}
-        trials = {rate: figures for rate, figures in trials.items() if (variant, rate) not in UNSTABLE}
+        trials = {rate: found for rate, found in trials.items() if (variant, rate) not in UNSTABLE}
         if all(trials.values()):
             rate = ["--model.optimizer.lr", max(trials, key=lambda rate: trials[rate]["val_f1"])] if trials else []
             yield Cell(name, self.minutes, [*arguments, *rate, "--data.longer_tests", "[40, 60]"])
@@ -88,14 +79,6 @@ class Tables:
                 return True
         return False
 
-    def print(self) -> None:
-        columns = ["minutes", "sentences", "val_f1", "val_perplexity", "test_raw_f1", "test_f1", "test_delta_lp"]
-        columns += ["test_exact_match", "test_valid_trees", "test_31-40_f1", "test_41-60_f1"]
-        print(f"| Cell | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-        for path in sorted(self.results.glob("*.json")):
-            figures = self.figures(path.stem)
-            print(f"| {path.stem} | {' | '.join(str(figures.get(column, '')) for column in columns)} |")
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -104,13 +87,13 @@ def main() -> None:
     parser.add_argument("--cells", nargs="*", default=["*"], metavar="PATTERN", help="default: all")
     parser.add_argument("--minutes", type=float, default=9, help="of training for each cell (default: %(default)s)")
     parser.add_argument("--runs", type=Path, default=Path("runs/pcfg"))
-    parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results")
+    parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--extra", nargs=argparse.REMAINDER, default=[], help="more arguments for every fit")
     options = parser.parse_args()
     tables = Tables(options)
     while tables.train_next(options.cells):
         pass
-    tables.print()
+    print(report(tables.results))
 
 
 if __name__ == "__main__":

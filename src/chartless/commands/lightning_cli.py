@@ -1,12 +1,10 @@
 """LightningCLI, with a folder for each run and defaults that suit these models."""
 
 import json
-import logging
-import math
 import os
 import re
 from pathlib import Path
-from typing import Any, TextIO, cast
+from typing import Any, TextIO
 
 import torch
 from jsonargparse import ArgumentError
@@ -17,20 +15,18 @@ from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from chartless import lightning_modules as modules
-from chartless.callbacks import CKYBenchmark, LastCheckpoint, ModelExport, PredictionWriter
+from chartless.callbacks import LastCheckpoint, ModelExport, PredictionWriter
 from chartless.callbacks.config import ConfigWriter
 from chartless.callbacks.loggers import MetricsFile, WandbOptions, wandb_logger
 from chartless.commands.runs import Run, new_run_folder
 from chartless.commands.sources import flags_of, gives_source, keep_last_source, make_paths_absolute
-from chartless.commands.summary import summary
+from chartless.commands.summary import conclude
 from chartless.datamodules import PCFGDataModule, TreebankDataModule
 from chartless.errors import InputError, first_line
 from chartless.inference.hardware import choose_precision
 from chartless.inference.model import Model, described_model
 from chartless.inference.storage import load_any_model
 from chartless.lightning_modules.training import CHECKPOINT_KEY, TrainingModule
-
-logger = logging.getLogger(__name__)
 
 _TRAINER_DEFAULTS = {
     # Gradient decoding differentiates in evaluation too, and the datamodules shard the data themselves.
@@ -243,19 +239,7 @@ class ChartlessCLI(LightningCLI):
             self.run.metrics.unlink(missing_ok=True)
         self.trainer.fit(**arguments, weights_only=True)
         if self.keeps_run and self.trainer.is_global_zero:
-            self._conclude(self.export.figures)
-
-    def _conclude(self, figures: dict[str, float]) -> None:
-        name = self.model.monitor.removeprefix("val_").replace("f1", "F1")
-        score = f", with dev {name} {abs(self.export.best):.2f}," if math.isfinite(self.export.best) else ""
-        advice = f"Try: chartless parse {self.run.folder} --tokenized"
-        if isinstance(self.model, modules.MaskedLanguageModel):
-            advice = f"Fine-tune it with --model.encoder.pretrained {self.run.folder}"
-        logger.info("the model%s is in %s. %s", score, self.run.model, advice)
-        if "val_delta_lp" in figures:
-            benchmarks = [each for each in cast(Any, self.trainer).callbacks if isinstance(each, CKYBenchmark)]
-            timings = benchmarks[0].timings if benchmarks else []
-            print(*summary(self.run, figures, timings, self.datamodule.trees("dev")), sep="\n", file=self.results)
+            conclude(self.run, self.trainer, self.export, self.results)
 
     def validate(self, **arguments: Any) -> None:
         self._report(self.trainer.validate(**arguments, verbose=False, weights_only=True))

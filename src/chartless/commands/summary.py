@@ -1,19 +1,40 @@
-"""What `fit` prints at the end of a run on a grammar."""
+"""What `fit` prints at its end."""
 
+import logging
+import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TextIO
 
+from chartless.callbacks import CKYBenchmark, ModelExport
 from chartless.commands.runs import Run
 from chartless.inference.parser import Parser
+from chartless.lightning_modules import MaskedLanguageModel
 from chartless.speed.benchmark import Timing
 from chartless.speed.contenders import MODEL
 from chartless.trees.tree import Tree
 from chartless.trees.words import written_form
 
+logger = logging.getLogger(__name__)
+
 _EXAMPLE_WORDS = 8
 
 
-def summary(run: Run, figures: Mapping[str, float], timings: Sequence[Timing], dev: Sequence[Tree]) -> Iterator[str]:
+def conclude(run: Run, trainer: Any, export: ModelExport, results: TextIO) -> None:
+    """Say where the model is, and summarise a parser's run on a grammar."""
+    module = trainer.lightning_module
+    name = module.monitor.removeprefix("val_").replace("f1", "F1")
+    score = f", with dev {name} {abs(export.best):.2f}," if math.isfinite(export.best) else ""
+    advice = f"Try: chartless parse {run.folder} --tokenized"
+    if isinstance(module, MaskedLanguageModel):
+        advice = f"Fine-tune it with --model.encoder.pretrained {run.folder}"
+    logger.info("the model%s is in %s. %s", score, run.model, advice)
+    if "val_delta_lp" in export.figures:
+        timings = next((each.timings for each in trainer.callbacks if isinstance(each, CKYBenchmark)), [])
+        print(*_summary(run, export.figures, timings, trainer.datamodule.trees("dev")), sep="\n", file=results)
+
+
+def _summary(run: Run, figures: Mapping[str, float], timings: Sequence[Timing], dev: Sequence[Tree]) -> Iterator[str]:
     """Yield the lines: accuracy, speed if it was measured, an example, and what to try next."""
     yield f"\nAgainst CKY's parses of {figures['val_sentences']:,.0f} dev sentences"
     yield f"  F1 of the repaired trees   {figures['val_f1']:6.2f}"
