@@ -12,7 +12,6 @@ import torch
 
 from chartless import InputError, Parser, read_trees
 from chartless.commands import lines as line_commands
-from chartless.inference import parser as parser_module
 from chartless.inference.hardware import has_fast_bf16
 from chartless.inference.storage import load_model, save_model
 from chartless.limits import MAX_LINE, MAX_WORDS
@@ -116,7 +115,7 @@ def test_bf16_is_the_default_only_where_it_is_native_and_never_for_gradients(run
     for capabilities, fast in [({"avx2": True}, False), ({"avx512_bf16": True}, True), ({"amx_bf16": True}, True)]:
         monkeypatch.setattr(torch.cpu, "get_capabilities", capabilities.copy)
         assert has_fast_bf16(torch.device("cpu")) == fast
-    monkeypatch.setattr(parser_module, "has_fast_bf16", lambda _: True)
+    monkeypatch.setattr("chartless.inference.hardware.has_fast_bf16", lambda _: True)
     assert Parser.from_pretrained(runs()).precision == "bf16"
     assert Parser.from_pretrained(runs("GradientDecoding")).precision == "fp32"
 
