@@ -6,7 +6,6 @@ The weights are untrained, which changes no amount of work but the few microseco
 import argparse
 from itertools import islice
 from pathlib import Path
-from typing import Any, cast
 
 from chartless.inference.hardware import choose_device, describe_device
 from chartless.lightning_modules import SharedGradientDecoding, SharedLayers
@@ -34,10 +33,6 @@ def main() -> None:
         for precision in options.precisions:
             (contender,) = model_contenders(model, device, precision, span_cky=False)
             contenders.append(contender._replace(name=f"{name}, {precision}"))
-        if name == "SL" and device.type == "cuda":
-            (contender,) = model_contenders(model, device, precision, span_cky=False)
-            cast(Any, contender.parse).__self__._model.network.encoder.replayer = None
-            contenders.append(contender._replace(name=f"{name}, {precision}, no graphs"))
     timings = compare(
         contenders, sentences, grammar, BenchmarkOptions(batches=options.batches, lengths=options.lengths)
     )

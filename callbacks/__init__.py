@@ -2,8 +2,7 @@
 
 from chartless.callbacks.benchmark import CKYBenchmark
 from chartless.callbacks.checkpoint import LastCheckpoint
-from chartless.callbacks.cuda_graphs import CudaGraphs
 from chartless.callbacks.export import ModelExport
 from chartless.callbacks.predictions import PredictionWriter
 
-__all__ = ["CKYBenchmark", "CudaGraphs", "LastCheckpoint", "ModelExport", "PredictionWriter"]
+__all__ = ["CKYBenchmark", "LastCheckpoint", "ModelExport", "PredictionWriter"]

@@ -14,7 +14,7 @@ data:
   init_args:
     fresh: true
     train_size: 2000000
-    batch_tokens: 6144
+    batch_tokens: 8192
     eval_batch_tokens: 8192
     num_workers: 10
 trainer:
@@ -23,5 +23,3 @@ trainer:
   max_steps: -1
   max_epochs: -1
   accumulate_grad_batches: 1
-  callbacks+:
-    - class_path: chartless.callbacks.CudaGraphs

@@ -1,6 +1,6 @@
 """What every module shares: building its model from the data, optimisation and checkpoints."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
 from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 
@@ -47,8 +47,6 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
         self._set_hparams({name: _plain(value) for name, value in options.items()})
         self._hparams_initial = dict(self.hparams)
         self._model: OwnModel | None = None
-        # A faster equal of `training_loss`, which the `CudaGraphs` callback sets.
-        self.replayed_loss: Callable[[Batch], Tensor] | None = None
 
     @property
     def model(self) -> OwnModel:
@@ -107,7 +105,7 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
             elapsed, remaining = self._timer.time_elapsed(), cast(float, self._timer.time_remaining())
             # All processes must keep the same rate.
             self._schedule.time_left = self.trainer.strategy.broadcast(remaining / (elapsed + remaining or 1))
-        loss = (self.replayed_loss or self.training_loss)(batch)
+        loss = self.training_loss(batch)
         if not loss.isfinite():
             raise InputError(
                 f"the loss is {loss.item()} at step {self.global_step}; lower the learning rate, or clip gradients"

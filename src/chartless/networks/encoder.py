@@ -16,7 +16,7 @@ from transformers.initialization import no_init_weights
 from chartless.encoding.batch import Batch
 from chartless.encoding.subwords import SubwordTokenizer, WordTokenizer
 from chartless.errors import InputError, first_line
-from chartless.networks.words import Encoder, at_words, without_cudnn_attention
+from chartless.networks.words import Encoder, at_words
 
 logger = logging.getLogger(__name__)
 
@@ -66,12 +66,10 @@ class WordEncoder(Encoder):
         self.transformer = transformer
         self.width = transformer.config.hidden_size
 
-    @without_cudnn_attention()
     def forward(self, batch: Batch) -> Tensor:
         output = self.transformer(input_ids=batch.subwords, attention_mask=batch.mask)
         return at_words(output.last_hidden_state, batch)
 
-    @without_cudnn_attention()
     def layer_states(self, batch: Batch) -> tuple[Tensor, ...]:
         # With frozen weights nothing else would start the graph.
         hook = self.transformer.get_input_embeddings().register_forward_hook(lambda _, __, out: out.requires_grad_())

@@ -50,8 +50,6 @@ class SpanNetwork(nn.Module):
         """Give up training, for speed."""
         if self.differentiates_encoder:
             self.encoder.fix_for_parsing()
-        else:
-            self.encoder.use_cuda_graphs()
 
     def word_states(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the vectors `(words, width)` that the head reads, and those that the tagger reads."""

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from chartless.encoding.batch import Batch
 from chartless.errors import InputError
 from chartless.networks.attention import RelativeBias, SelfAttention
-from chartless.networks.cuda_graphs import Replayer
-from chartless.networks.words import Encoder, at_words, without_cudnn_attention
+from chartless.networks.words import Encoder, at_words
 
 # Tells this encoder's description from a Hugging Face configuration.
 MODEL_TYPE = "chartless-transformer"
@@ -110,7 +109,6 @@ class TransformerEncoder(Encoder):
         layers = [Layer(options, copy_gate=wiring.copy_gate, fused=not eager) for _ in range(count)]
         self.layers = nn.ModuleList(layers)
         self._steps = layers * (options.layers // count)
-        self.replayer: Replayer | None = None
         for module in self.modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 # BERT's 0.02 at BERT's width, and the same gain at any other.
@@ -122,16 +120,11 @@ class TransformerEncoder(Encoder):
                 nn.init.constant_(layer.gate.get_parameter("2.bias"), _GATE_BIAS)
 
     def forward(self, batch: Batch) -> Tensor:
-        read = self._last_layer if self.replayer is None or self.training else self.replayer
-        return at_words(read(batch.subwords, batch.mask), batch)
-
-    def _last_layer(self, subwords: Tensor, mask: Tensor) -> Tensor:
-        return self.read(subwords, mask)[-1]
+        return at_words(self.read(batch.subwords, batch.mask)[-1], batch)
 
     def layer_states(self, batch: Batch) -> tuple[Tensor, ...]:
         return self.read(batch.subwords, batch.mask, every_layer=True)
 
-    @without_cudnn_attention()
     def read(self, subwords: Tensor, mask: Tensor, *, every_layer: bool = False) -> tuple[Tensor, ...]:
         """Return the last layer's `(rows, subwords, width)`, or the embeddings' and every layer's."""
         states = self.embeddings(subwords)
@@ -157,9 +150,6 @@ class TransformerEncoder(Encoder):
         self.requires_grad_(False)
         for layer in self._steps:
             layer.attention.fused = True
-
-    def use_cuda_graphs(self) -> None:
-        self.replayer = Replayer(self._last_layer)
 
     def describe(self) -> dict[str, Any]:
         return {

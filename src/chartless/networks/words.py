@@ -1,10 +1,7 @@
 """What every encoder offers: a vector for each word."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from chartless.encoding.batch import Batch
@@ -30,9 +27,6 @@ class Encoder(nn.Module):
         """Give up training, so that a gradient of activations keeps no attention maps or inputs for the weights."""
         raise NotImplementedError
 
-    def use_cuda_graphs(self) -> None:
-        """Replay small batches as CUDA graphs, if this encoder can. Its weights must not move afterwards."""
-
     def describe(self) -> dict[str, Any]:
         """Return all that rebuilding the encoder takes but its weights, as plain JSON values."""
         raise NotImplementedError
@@ -41,14 +35,3 @@ class Encoder(nn.Module):
 def at_words(states: Tensor, batch: Batch) -> Tensor:
     """Pick `(words, width)` out of `(rows, subwords, width)`."""
     return states.flatten(0, 1).index_select(0, batch.word_positions)
-
-
-@contextmanager
-def without_cudnn_attention() -> Iterator[None]:
-    """cuDNN prepares its attention anew for every shape, and batches of sentences seldom share one."""
-    enabled = torch.backends.cuda.cudnn_sdp_enabled()
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    try:
-        yield
-    finally:
-        torch.backends.cuda.enable_cudnn_sdp(enabled)

@@ -133,12 +133,8 @@ def _time(
             # The first call compiles or loads kernels, and the round that measures memory warms every shape up.
             contender.parse(batches[0][:1])
             memory[contender] = peak_megabytes(partial(parse_all, contender), contender.device)
-            # A GPU parser records a graph for a shape once it recurs.
-            for _ in range(2 * (contender.device.type == "cuda")):
-                parse_all(contender)
         except torch.OutOfMemoryError:
             logger.warning("%s ran out of memory on a batch of %d sentences", contender.name, len(batches[0]))
-            memory.pop(contender, None)
     rates: dict[Contender, list[float]] = {contender: [] for contender in memory}
     for number in range(rounds):
         # The order alternates, so that drift favours no one.
