@@ -11,12 +11,10 @@ from pytorch_lightning.loggers import WandbLogger
 from chartless.inference.hardware import Precision, describe_device
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.training import is_validating_in_fit
-from chartless.speed.benchmark import BenchmarkOptions, Timing, benchmark_model
+from chartless.speed.benchmark import BenchmarkOptions, Timing, benchmark_model, dev_sentences
 from chartless.speed.report import COLUMNS, PLOT, as_text, write_report
 
 logger = logging.getLogger(__name__)
-
-_SENTENCES = 4_096
 
 
 class CKYBenchmark(Callback):
@@ -64,7 +62,7 @@ class CKYBenchmark(Callback):
         if trainer.global_step == self._timed_step:
             return
         self._timed_step, data = trainer.global_step, cast(Any, trainer).datamodule
-        sentences = data.table("dev" if data.has("dev") else "train")["words"][:_SENTENCES]
+        sentences = dev_sentences(data)
         precision: Precision = "bf16" if trainer.precision == "bf16-mixed" else "fp32"
         self.timings = benchmark_model(
             module.model,

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_SENTENCES = 4_096
-
 
 def main(command: str, arguments: list[str]) -> int:
     options = _parse(command, arguments)
@@ -71,16 +69,18 @@ def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
 
 
 def _sentences(options: argparse.Namespace, run: Run, grammar: "Grammar | None") -> list[list[str]]:
+    from chartless.speed.benchmark import SENTENCES
+
     if options.file is None and grammar is not None:
         from chartless.pcfg.sampling import samples
 
         shortest, longest = run.data.get("min_length", 2), run.data.get("max_length", 30)
         drawn = samples(grammar, seed=0, min_length=shortest, max_length=longest)
-        return [list(sample.tree.words) for sample in islice(drawn, _SENTENCES)]
+        return [list(sample.tree.words) for sample in islice(drawn, SENTENCES)]
     if options.file is None:
         return _dev_sentences(run)
     sentences = []
-    for number, words, error in islice(read_sentences(options.file, options.encoding), _SENTENCES):
+    for number, words, error in islice(read_sentences(options.file, options.encoding), SENTENCES):
         try:
             if error:
                 raise InputError(error)
@@ -96,10 +96,10 @@ def _sentences(options: argparse.Namespace, run: Run, grammar: "Grammar | None")
 
 def _dev_sentences(run: Run) -> list[list[str]]:
     from chartless.datamodules import TreebankDataModule
+    from chartless.speed.benchmark import dev_sentences
 
     try:
-        data = TreebankDataModule(**run.data)
-        return list(data.table("dev" if data.has("dev") else "train")["words"][:_SENTENCES])
+        return dev_sentences(TreebankDataModule(**run.data))
     except (InputError, TypeError) as error:
         cause = f"the run's own data cannot be read ({error})" if run.data else "it is not a run"
         raise InputError(f"give a FILE of sentences to time: {cause}") from None

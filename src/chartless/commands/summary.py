@@ -12,7 +12,7 @@ from chartless.inference.parser import Parser
 from chartless.lightning_modules import MaskedLanguageModel
 from chartless.speed.benchmark import Timing
 from chartless.speed.contenders import MODEL
-from chartless.trees.tree import Tree
+from chartless.trees.tree import Tree, all_nodes
 from chartless.trees.words import written_form
 
 logger = logging.getLogger(__name__)
@@ -65,14 +65,9 @@ def _summary(run: Run, figures: Mapping[str, float], timings: Sequence[Timing], 
 
 def _outline(tree: Tree, other: Tree) -> Iterator[str]:
     """Yield a line for each node, indented by its depth, with a mark if the other tree lacks it."""
-    shared, ends = set(_nodes(other)), list[int]()
-    for start, end, label in _nodes(tree):
+    shared, ends = set(all_nodes(other)), list[int]()
+    for start, end, label in all_nodes(tree):
         ends = [each for each in ends if each > start]
         word = f" {written_form(tree.words[start])}" if end - start == 1 else ""
         yield f"{'| ' * len(ends)}{label}{word}{'' if (start, end, label) in shared else ' *'}"
         ends.append(end)
-
-
-def _nodes(tree: Tree) -> list[tuple[int, int, str]]:
-    nodes = [*tree.phrases, *((at, at + 1, tag) for at, tag in enumerate(tree.tags))]
-    return sorted(nodes, key=lambda node: (node[0], -node[1]))

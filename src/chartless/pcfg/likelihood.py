@@ -6,7 +6,7 @@ import numpy as np
 
 from chartless.errors import InputError
 from chartless.pcfg.grammar import Grammar
-from chartless.trees.tree import Tree
+from chartless.trees.tree import Tree, all_nodes
 from chartless.trees.words import written_form
 
 SMOOTHING = 1e-5
@@ -33,21 +33,20 @@ class SmoothedGrammar:
         """
         if unknown := [word for word in tree.words if word not in self._words]:
             raise InputError(f"the word {unknown[0]!r} is not in the grammar")
-        nodes = [*tree.phrases, *((at, at + 1, tag) for at, tag in enumerate(tree.tags))]
+        nodes = all_nodes(tree)
         if unknown := [label for _, _, label in nodes if label not in self._symbols]:
             raise InputError(f"the label {unknown[0]!r} is not in the grammar")
         symbol_of = {(start, end): self._symbols[label] for start, end, label in nodes}
         # Spans that nest are a full binary tree exactly when there are this many distinct ones.
         if not len(symbol_of) == len(nodes) == 2 * len(tree.words) - 1:
             raise InputError("it is not a binary tree")
-        ordered = sorted(symbol_of, key=lambda span: (span[0], -span[1]))
         total = 0.0
-        for place, (start, end) in enumerate(ordered):
+        for place, (start, end, _) in enumerate(nodes):
             parent = symbol_of[start, end]
             if end - start == 1:
                 probability = self._lexicon[self._words[tree.words[start]], parent]
             else:
-                middle = ordered[place + 1][1]
+                middle = nodes[place + 1].end
                 probability = self._rules.get((parent, symbol_of[start, middle], symbol_of[middle, end]), 0.0)
             total += math.log(probability + SMOOTHING) - self._log_totals[parent]
         return total

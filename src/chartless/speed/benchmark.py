@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, cycle, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 # A contender leaves the length sweep once cubic growth would make one batch take longer than this.
 _SLOWEST_SECONDS = 10.0
+# How many sentences the batches are chosen from.
+SENTENCES = 4_096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +101,11 @@ def compare(
             costs = {each.parser: size / each.rate / length**3 for each in timed}
             timings += timed
     return timings
+
+
+def dev_sentences(data: Any) -> list[list[str]]:
+    """Return a datamodule's first dev sentences, or training ones if it has none."""
+    return list(data.table("dev" if data.has("dev") else "train")["words"][:SENTENCES])
 
 
 def typical_batches(sentences: Sentences, size: int, count: int) -> list[Sentences]:

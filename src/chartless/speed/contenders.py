@@ -45,11 +45,8 @@ def model_contenders(
 
 def cky_contenders(grammar: Grammar, device: torch.device, *, torch_struct: bool) -> list[Contender]:
     """Return the compiled CKY on torch's number of threads, and whichever other exact parsers run on the device."""
-    contenders = [
-        Contender("tuned CKY", ExactParser(grammar, threads=torch.get_num_threads()).parse, torch.device("cpu"))
-    ]
-    if device.type != "cpu":
-        contenders[0] = contenders[0]._replace(name="tuned CKY (CPU)")
+    name = "tuned CKY" if device.type == "cpu" else "tuned CKY (CPU)"
+    contenders = [Contender(name, ExactParser(grammar, threads=torch.get_num_threads()).parse, torch.device("cpu"))]
     if triton_cky.is_available(device):
         contenders.append(Contender("tuned CKY (Triton)", triton_cky.TritonCKY(grammar, device).parse, device))
     if torch_struct and torch_struct_cky.is_available():

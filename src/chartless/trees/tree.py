@@ -98,6 +98,11 @@ def in_bracket_order(spans: Iterable[Span]) -> tuple[Span, ...]:
     return tuple(sorted(spans, key=lambda span: (span.start, -span.end)))
 
 
+def all_nodes(tree: Tree) -> tuple[Span, ...]:
+    """Return the phrases and the tags, each a span of one word, in bracket order."""
+    return in_bracket_order([*tree.phrases, *(Span(at, at + 1, tag) for at, tag in enumerate(tree.tags))])
+
+
 def kept_before(keep: Sequence[bool]) -> list[int]:
     """Return for each of the `len(keep) + 1` word boundaries where it falls once only the kept words remain."""
     positions = [0]
