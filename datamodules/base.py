@@ -120,7 +120,7 @@ class TreeDataModule(LightningDataModule):
         return BatchReader(table, self._collator), batches
 
     def _sizes(self, table: datasets.Dataset) -> list[int]:
-        size = self._collator.tokenizer.size
+        size = self._collator.size
         return [size(words) if words else 0 for words in table["words"][:]]
 
     def _evaluation_loader(self, table: datasets.Dataset) -> DataLoader[Batch]:

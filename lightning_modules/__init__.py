@@ -1,29 +1,45 @@
 """A LightningModule for each architecture, on one shared base."""
 
+from chartless.inference.word_models import SearchOptions
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.chart_parser import ChartParser
 from chartless.lightning_modules.gradient_decoding import GradientDecoding
-from chartless.lightning_modules.optimization import OptimizerOptions
+from chartless.lightning_modules.language_models import KneserNey, LSTMLanguageModel
+from chartless.lightning_modules.optimization import AdamOptions, OptimizerOptions
 from chartless.lightning_modules.pretraining import MaskedLanguageModel
+from chartless.lightning_modules.rnng import DiscriminativeRNNG, GenerativeRNNG
 from chartless.lightning_modules.span_classifier import SpanClassifier
 from chartless.lightning_modules.variants import CopyGate, SharedGradientDecoding, SharedLayers, Transformer
 from chartless.networks.encoder import EncoderOptions
 from chartless.networks.factored_attention import FactoredAttentionOptions
 from chartless.networks.heads import HeadOptions
+from chartless.networks.kneser_ney import NGramOptions
+from chartless.networks.lstm_language_model import LSTMOptions
+from chartless.networks.rnng import GenerativeOptions, RNNGOptions
 from chartless.networks.span_networks import GradientOptions
 from chartless.networks.transformer import TransformerOptions
 
 __all__ = [
+    "AdamOptions",
     "ChartParser",
     "CopyGate",
+    "DiscriminativeRNNG",
     "EncoderOptions",
     "FactoredAttentionOptions",
+    "GenerativeOptions",
+    "GenerativeRNNG",
     "GradientDecoding",
     "GradientOptions",
     "HeadOptions",
+    "KneserNey",
+    "LSTMLanguageModel",
+    "LSTMOptions",
     "MaskedLanguageModel",
+    "NGramOptions",
     "OptimizerOptions",
     "ParserModule",
+    "RNNGOptions",
+    "SearchOptions",
     "SharedGradientDecoding",
     "SharedLayers",
     "SpanClassifier",

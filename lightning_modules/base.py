@@ -15,9 +15,10 @@ from chartless.encoding.subwords import SubwordTokenizer
 from chartless.encoding.vocabulary import UNSEEN, Vocabulary
 from chartless.errors import InputError
 from chartless.inference.model import Model, SpanModel
+from chartless.lightning_modules.evaluation import EvaluatedModule
 from chartless.lightning_modules.optimization import OptimizerOptions
 from chartless.lightning_modules.pretraining import new_transformer
-from chartless.lightning_modules.training import TrainingModule, as_options
+from chartless.lightning_modules.training import as_options
 from chartless.metrics import SpanF1
 from chartless.metrics.grammar_figures import GrammarFigures
 from chartless.networks.encoder import EncoderOptions, new_encoder
@@ -25,13 +26,10 @@ from chartless.networks.span_networks import Features, SpanNetwork
 from chartless.networks.transformer import TransformerOptions, Wiring
 from chartless.networks.words import Encoder
 from chartless.pcfg.grammar import Grammar
-from chartless.trees.parameters import NOTHING_IGNORED
 from chartless.trees.tree import Tree
 
-_EVALB = ("f1", "precision", "recall", "exact_match", "average_crossing", "tagging_accuracy", "sentences")
 
-
-class ParserModule(TrainingModule[SpanModel]):
+class ParserModule(EvaluatedModule[SpanModel]):
     """Joins a span network, its loss and the metrics. A subclass names its network, and may replace `span_loss`.
 
     Its encoder is a Hugging Face one, unless it names a `wiring` of the package's own transformer.
@@ -61,11 +59,11 @@ class ParserModule(TrainingModule[SpanModel]):
         self.decoder = decoder
         self.mean_loss, self.span_f1 = MeanMetric(), SpanF1()
         self.grammar_figures: GrammarFigures | None = None
-        self._finished_tests: list[dict[str, float]] = []
 
     @classmethod
     def accepts(cls, model: Model) -> bool:
-        return type(model.network) is cls.network_type and getattr(model.network.encoder, "wiring", None) == cls.wiring
+        network = model.network
+        return type(network) is cls.network_type and getattr(network.encoder, "wiring", None) == cls.wiring
 
     @property
     def differentiates_encoder(self) -> bool:
@@ -77,9 +75,8 @@ class ParserModule(TrainingModule[SpanModel]):
 
     def setup(self, stage: str) -> None:
         if stage != TrainerFn.PREDICTING:
-            grammar = self._grammar
-            self.span_f1 = SpanF1(NOTHING_IGNORED if grammar else getattr(self._data, "params", "collins"))
-            self.grammar_figures, self._finished_tests = GrammarFigures(grammar) if grammar else None, []
+            self.span_f1 = self._new_span_f1()
+            self.grammar_figures = GrammarFigures(self._grammar) if self._grammar else None
 
     def new_model(self, trees: list[Tree]) -> SpanModel:
         head = self.network_options["head"]
@@ -127,41 +124,16 @@ class ParserModule(TrainingModule[SpanModel]):
         if self.grammar_figures is not None:
             self.grammar_figures.update(trees, self.model.raw_spans(batch, features), batch.trees)
 
-    def on_test_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        # Test sets come one after another, and every process has a batch of each, so one set of metrics serves all.
-        if dataloader_idx > len(self._finished_tests):
-            self._finished_tests.append(self._finish_figures())
-
-    def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self.validation_step(batch, batch_idx)
-
     def predict_step(self, batch: Batch, batch_idx: int) -> list[Tree]:
         return self.model.trees(batch, self.network(batch))
 
     def validation_score(self) -> float:
         return float(self.span_f1.compute()["f1"])
 
-    def on_validation_epoch_end(self) -> None:
-        super().on_validation_epoch_end()
-        self._log_figures("val", self._finish_figures())
-
-    def on_test_epoch_end(self) -> None:
-        finished, self._finished_tests = [*self._finished_tests, self._finish_figures()], []
-        for name, figures in zip(getattr(self._data, "test_names", ["test"]), finished, strict=False):
-            self._log_figures(name, figures)
-
     def _finish_figures(self) -> dict[str, float]:
-        """Return the figures over all processes, and start afresh."""
-        evalb = self.span_f1.compute()
-        figures = {name: float(evalb[name]) for name in _EVALB} | {"loss": float(self.mean_loss.compute())}
-        self.span_f1.reset()
+        figures = self.span_f1.finish() | {"loss": float(self.mean_loss.compute())}
         self.mean_loss.reset()
         return figures if self.grammar_figures is None else figures | self.grammar_figures.finish()
-
-    def _log_figures(self, prefix: str, figures: dict[str, float]) -> None:
-        # The metrics have summed over all processes by now, so the logger must not average them again.
-        for name, value in figures.items():
-            self.log(f"{prefix}_{name}", value, prog_bar=name == "f1")
 
     def _check_data(self) -> None:
         super()._check_data()

@@ -42,6 +42,13 @@ class OptimizerOptions:
             raise InputError("optimizer.betas and optimizer.plateau_factor must be at least 0 and below 1")
 
 
+@dataclass(frozen=True, kw_only=True)
+class AdamOptions(OptimizerOptions):
+    """AdamW and its schedule, for a network that starts from scratch and has one rate."""
+
+    lr: float = 1e-3
+
+
 def adamw(network: nn.Module, encoder: nn.Module, options: OptimizerOptions, *, fused: bool) -> torch.optim.AdamW:
     """Return AdamW over the network's trainable weights, of which the encoder's have a rate of their own."""
     in_encoder = set(encoder.parameters())

@@ -11,7 +11,7 @@ from torchmetrics import MeanMetric
 from chartless.encoding.batch import Batch
 from chartless.encoding.subwords import SubwordTokenizer, WordTokenizer
 from chartless.errors import InputError
-from chartless.inference.model import MaskedModel, Model
+from chartless.inference.model import MaskedModel, Model, SpanModel
 from chartless.inference.storage import load_any_model
 from chartless.lightning_modules.optimization import OptimizerOptions
 from chartless.lightning_modules.training import TrainingModule, as_options
@@ -118,6 +118,8 @@ def new_transformer(
         tokenizer = (WordTokenizer if closed else SubwordTokenizer).from_words(words, options.window)
         return TransformerEncoder(tokenizer.backend.get_vocab_size(), options, wiring, eager=eager), tokenizer
     model = load_any_model(options.pretrained)
+    if not isinstance(model, SpanModel | MaskedModel):
+        raise InputError(f"{options.pretrained} is of the {model.network.family} family, which has no transformer")
     source, tokenizer = model.network.encoder, model.collator.tokenizer
     if not isinstance(source, TransformerEncoder):
         raise InputError(f"{options.pretrained} has a Hugging Face encoder, which this variant cannot start from")

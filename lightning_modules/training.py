@@ -10,7 +10,6 @@ from pytorch_lightning.trainer.states import TrainerFn
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from chartless.encoding.batch import Batch
 from chartless.encoding.subwords import WordTokenizer
 from chartless.errors import InputError
 from chartless.inference.model import Model, described_model
@@ -33,7 +32,7 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
     a saved model is their only source.
 
     Args:
-        options: The constructor's arguments that a checkpoint keeps, `encoder` and `optimizer` among them.
+        options: The constructor's arguments that a checkpoint keeps, with `optimizer` and any `encoder` among them.
     """
 
     monitor: ClassVar[str]
@@ -41,7 +40,8 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__()
-        self.encoder_options: EncoderOptions | TransformerOptions = options["encoder"]
+        if "encoder" in options:
+            self.encoder_options: EncoderOptions | TransformerOptions = options["encoder"]
         self.optimizer_options: OptimizerOptions = options["optimizer"]
         # A checkpoint loads safely only if it holds plain values.
         self._set_hparams({name: _plain(value) for name, value in options.items()})
@@ -62,8 +62,13 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
 
     @property
     def differentiates_encoder(self) -> bool:
-        """Whether it predicts from gradients, and so defaults to fp32."""
+        """Whether it predicts from gradients."""
         return False
+
+    @property
+    def prefers_fp32(self) -> bool:
+        """Whether it trains in fp32 unless it is told otherwise, even where bf16 is fast."""
+        return self.differentiates_encoder
 
     def new_model(self, trees: list[Tree]) -> OwnModel:
         """Return an untrained model for the labels, tags and words of the training trees."""
@@ -73,7 +78,7 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
         """Return an untrained model for a grammar's symbols and words."""
         raise NotImplementedError
 
-    def training_loss(self, batch: Batch) -> Tensor:
+    def training_loss(self, batch: Any) -> Tensor:
         raise NotImplementedError
 
     def validation_score(self) -> float:
@@ -84,10 +89,10 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
         """Use a loaded model in place of one built from the data."""
         if not self.accepts(model):
             raise InputError(f"{type(self).__name__} cannot use this model of the {model.network.family} family")
-        if self.encoder_options.freeze_embeddings:
-            model.network.encoder.freeze_embeddings()
         self._model = cast(OwnModel, model)
         self.network: Any = model.network
+        if "encoder" in self.hparams and self.encoder_options.freeze_embeddings:
+            cast(Any, model.network).encoder.freeze_embeddings()
 
     def configure_model(self) -> None:
         grammar = self._grammar
@@ -100,7 +105,7 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
         if any(isinstance(each, StochasticWeightAveraging) for each in cast(Any, self.trainer).callbacks):
             raise InputError("StochasticWeightAveraging would replace the schedule; use EMAWeightAveraging")
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
         if self._timer is not None and self.optimizer_options.schedule == "linear":
             elapsed, remaining = self._timer.time_elapsed(), cast(float, self._timer.time_remaining())
             # All processes must keep the same rate.
@@ -115,13 +120,14 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
         return loss
 
     def on_validation_epoch_end(self) -> None:
-        if is_validating_in_fit(self.trainer):
+        if is_validating_in_fit(self.trainer) and self._schedule is not None:
             self._schedule.observe(self.validation_score())
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         # Lightning's mixed precision refuses to clip gradients for a fused optimiser.
         fused = self.trainer.precision == "32-true" and self.device.type in ("cpu", "cuda")
-        optimizer = adamw(self.network, self.network.encoder, self.optimizer_options, fused=fused)
+        encoder = getattr(self.network, "encoder", self.network)
+        optimizer = adamw(self.network, encoder, self.optimizer_options, fused=fused)
         steps = self.trainer.estimated_stepping_batches if self.optimizer_options.schedule == "linear" else 0
         schedule = Schedule(optimizer, self.optimizer_options, steps, timed=self._timer is not None)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
@@ -143,9 +149,12 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
                 raise InputError(f"model.{name} is {value} in the checkpoint, and cannot be changed")
 
     def _check_data(self) -> None:
-        tokenizer, grammar = self.model.collator.tokenizer, self._grammar
-        if grammar and isinstance(tokenizer, WordTokenizer) and (unknown := {*grammar.words} - tokenizer.ids.keys()):
+        if self._grammar and (unknown := self._unknown_words(self._grammar)):
             raise InputError(f"the model is another grammar's: it lacks {len(unknown)} word(s), first {min(unknown)!r}")
+
+    def _unknown_words(self, grammar: Grammar) -> set[str]:
+        tokenizer = getattr(self.model.collator, "tokenizer", None)
+        return {*grammar.words} - tokenizer.ids.keys() if isinstance(tokenizer, WordTokenizer) else set()
 
     @property
     def _data(self) -> Any:

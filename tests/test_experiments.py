@@ -205,7 +205,9 @@ def test_training_takes_bf16_where_the_hardware_has_it(fit, monkeypatch, model, 
 
 
 # test_pcfg_runs trains the others.
-@pytest.mark.parametrize("name", [name for name in shipped_names() if not name.startswith(("pcfg-", "scale-"))])
+@pytest.mark.parametrize(
+    "name", [name for name in shipped_names() if not name.startswith(("pcfg-", "scale-", "rnng-"))]
+)
 def test_every_shipped_treebank_config_trains(cli, toy, tmp_path, name):
     small = ["--model.encoder.name", "null", "--model.encoder.width", 16, "--trainer.max_steps", 2]
     result = cli("fit", "-c", "treebank-quick", f"--config={name}", *small, "--data.train", toy, "--output", tmp_path)

@@ -5,17 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from chartless.errors import InputError
+    from chartless.inference.language_model import LanguageModel
     from chartless.inference.parser import Parser
+    from chartless.inference.word_models import SearchOptions
     from chartless.trees.reading import read_trees
     from chartless.trees.tree import Span, Tree
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Parser", "Span", "Tree", "read_trees"]
+__all__ = ["InputError", "LanguageModel", "Parser", "SearchOptions", "Span", "Tree", "read_trees"]
 
 # Imported on first use, so that commands which need no torch start at once.
 _HOMES = {
     "InputError": "errors",
+    "LanguageModel": "inference.language_model",
     "Parser": "inference.parser",
+    "SearchOptions": "inference.word_models",
     "Span": "trees.tree",
     "Tree": "trees.tree",
     "read_trees": "trees.reading",

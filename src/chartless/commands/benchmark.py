@@ -39,7 +39,7 @@ def main(command: str, arguments: list[str]) -> int:
     elif model.collator.vocabulary.normal_form:
         raise InputError(f"{options.model} was trained on a grammar but does not hold it; give it as --grammar")
     sentences = _sentences(options, run, grammar)
-    precision = choose_precision(options.precision, device, differentiates=model.network.differentiates_encoder)
+    precision = choose_precision(options.precision, device, prefers_fp32=model.network.differentiates_encoder)
     title = f"{describe_device(device)}, model in {precision}"
     logger.info("timing on %s", title)
     timings = benchmark_model(model, sentences, grammar, settings, device=device, precision=precision)

@@ -13,6 +13,8 @@ from chartless.errors import InputError
 # Lightning's advice that does not apply here.
 _NOISE = (
     ".*args parameter is intended to run from within Python",
+    ".*configure_optimizers` returned `None`",
+    ".*`training_step` returned `None`",
     ".*does not have many workers",
     ".*is smaller than the logging interval",
     ".*It is recommended to use `self.log.*sync_dist=True",

@@ -39,6 +39,7 @@ _TRAINER_DEFAULTS = {
 _MODULES: tuple[type[TrainingModule[Any]], ...] = (
     *(modules.SpanClassifier, modules.GradientDecoding, modules.ChartParser, modules.MaskedLanguageModel),
     *(modules.Transformer, modules.SharedLayers, modules.CopyGate, modules.SharedGradientDecoding),
+    *(modules.DiscriminativeRNNG, modules.GenerativeRNNG, modules.LSTMLanguageModel, modules.KneserNey),
 )
 _DESCRIPTIONS = {
     "fit": "Train a model. RUN gets config.yaml, metrics.csv, checkpoints/ and the best model in model/.",
@@ -87,7 +88,7 @@ class ChartlessCLI(LightningCLI):
         if self.arguments[0] == "fit":
             parser.add_argument("--resume", action="store_true", help="Go on from RUN's last checkpoint.")
         parser.add_argument(
-            "--patience", type=int | None, default=15, help="Stop after this many validations with no better dev F1."
+            "--patience", type=int | None, default=15, help="Stop after this many validations with no better dev score."
         )
         parser.add_argument("--wandb", type=WandbOptions, default=WandbOptions())
 
@@ -132,6 +133,9 @@ class ChartlessCLI(LightningCLI):
         is_own = "grammar" in data and not starts and not gives_source(self.arguments, besides=self.run.config)
         if is_own and self.run.grammar.is_file():
             data.grammar = str(self.run.grammar.absolute())
+        # Likewise with its copy of the proposal.
+        if getattr(self.loaded, "proposal", None) and "--model.proposal" not in flags_of(self.arguments):
+            self.settings.model.init_args.proposal = None
         if self.settings.trainer.overfit_batches:
             raise InputError(
                 "trainer.overfit_batches is not supported; give the same few trees as --data.train and --data.dev"
@@ -218,7 +222,7 @@ class ChartlessCLI(LightningCLI):
         if not on_gpu and accelerator not in ("auto", "cpu"):
             return "32-true"
         device = torch.device("cuda" if on_gpu else "cpu")
-        chosen = choose_precision("auto", device, differentiates=self.model.differentiates_encoder)
+        chosen = choose_precision("auto", device, prefers_fp32=self.model.prefers_fp32)
         return "bf16-mixed" if chosen == "bf16" else "32-true"
 
     def _run_subcommand(self, subcommand: str) -> None:

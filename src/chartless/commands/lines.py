@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 from chartless.commands.options import add_encoding
+from chartless.errors import InputError
 from chartless.files import STDIN, source_name
 from chartless.trees.sentences import Sentence, read_sentences
 
@@ -23,9 +24,9 @@ _BLOCK_WORDS = 100_000
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
-def add_line_options(parser: argparse.ArgumentParser) -> None:
+def add_line_options(parser: argparse.ArgumentParser, formats: Sequence[str] = ("ptb", "jsonl")) -> None:
     parser.add_argument("file", metavar="FILE", nargs="?", default=STDIN, help="default: standard input")
-    parser.add_argument("--format", choices=("ptb", "jsonl"), default="ptb")
+    parser.add_argument("--format", choices=formats, default=formats[0], help="default: %(default)s")
     parser.add_argument("--interactive", action="store_true", help="answer each line before reading the next")
     add_encoding(parser)
 
@@ -37,25 +38,47 @@ def sentence_blocks(options: argparse.Namespace) -> Iterator[list[Sentence]]:
     return blocks if options.file == STDIN else chain(list(islice(blocks, 1)), blocks)
 
 
+def _write_tree(number: int, record: Record) -> None:
+    print(record.get("tree", ""))
+
+
 def print_records(
     blocks: Iterator[list[Sentence]],
     handle: Callable[[list[list[str]]], Sequence[Record]],
     options: argparse.Namespace,
+    *,
+    check: Callable[[list[str]], None] | None = None,
+    write: Callable[[int, Record], None] = _write_tree,
 ) -> int:
-    """Print what `handle` makes of each block's words, and return the exit status."""
+    """Print what `handle` makes of each block's words, and return the exit status.
+
+    Args:
+        check: Raises `InputError` for a sentence that `handle` would refuse.
+        write: Prints a line's record in any format but JSONL.
+    """
     status = 0
     for block in blocks:
+        if check:
+            block = [_checked(sentence, check) for sentence in block]
         for sentence, record in zip(block, handle([sentence.words for sentence in block]), strict=True):
             if cause := sentence.error or record.get("error"):
                 record = {"error": f"{source_name(options.file)}, line {sentence.number}: {cause}"}
                 logger.error("%s", record["error"])
                 status = 1
-            if options.format == "ptb":
-                print(record.get("tree", ""))
-            else:
+            if options.format == "jsonl":
                 print(json.dumps(record, ensure_ascii=False).translate(_LINE_BREAKS))
+            else:
+                write(sentence.number, record)
         sys.stdout.flush()
     return status
+
+
+def _checked(sentence: Sentence, check: Callable[[list[str]], None]) -> Sentence:
+    try:
+        check(sentence.words)
+    except InputError as error:
+        return Sentence(sentence.number, [], str(error))
+    return sentence
 
 
 def _blocks(sentences: Iterator[Sentence], limit: int) -> Iterator[list[Sentence]]:

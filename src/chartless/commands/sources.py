@@ -86,9 +86,10 @@ def keep_last_source(data: Any, arguments: list[str]) -> None:
 
 def make_paths_absolute(settings: Any) -> None:
     """Let a run's config hold from any working folder."""
-    data, pretrained = settings.data.init_args, "model.init_args.encoder.pretrained"
-    if isinstance(source := settings.get(pretrained), str) and os.path.exists(source):
-        settings[pretrained] = _absolute(source)
+    data = settings.data.init_args
+    for key in ("model.init_args.encoder.pretrained", "model.init_args.proposal"):
+        if isinstance(source := settings.get(key), str) and os.path.exists(source):
+            settings[key] = _absolute(source)
     for key in _PATH_KEYS:
         if value := data.get(key):
             data[key] = _absolute(value) if isinstance(value, str) else list(map(_absolute, value))

@@ -10,6 +10,7 @@ from chartless.callbacks import CKYBenchmark, ModelExport
 from chartless.commands.runs import Run
 from chartless.inference.parser import Parser
 from chartless.lightning_modules import MaskedLanguageModel
+from chartless.lightning_modules.language_models import SequenceModule
 from chartless.speed.benchmark import Timing
 from chartless.speed.contenders import MODEL
 from chartless.trees.tree import Tree, all_nodes
@@ -23,11 +24,13 @@ _EXAMPLE_WORDS = 8
 def conclude(run: Run, trainer: Any, export: ModelExport, results: TextIO) -> None:
     """Say where the model is, and summarise a parser's run on a grammar."""
     module = trainer.lightning_module
-    name = module.monitor.removeprefix("val_").replace("f1", "F1")
+    name = module.monitor.removeprefix("val_").replace("f1", "F1").replace("_", " ")
     score = f", with dev {name} {abs(export.best):.2f}," if math.isfinite(export.best) else ""
     advice = f"Try: chartless parse {run.folder} --tokenized"
     if isinstance(module, MaskedLanguageModel):
         advice = f"Fine-tune it with --model.encoder.pretrained {run.folder}"
+    elif isinstance(module, SequenceModule):
+        advice = f"Try: chartless surprisal {run.folder}"
     logger.info("the model%s is in %s. %s", score, run.model, advice)
     if "val_delta_lp" in export.figures:
         timings = next((each.timings for each in trainer.callbacks if isinstance(each, CKYBenchmark)), [])

@@ -66,6 +66,10 @@ class Collator:
     tokenizer: SubwordTokenizer
     vocabulary: Vocabulary
 
+    def size(self, words: Sequence[str]) -> int:
+        """Return a sentence's share of a batch's budget."""
+        return self.tokenizer.size(words)
+
     def __call__(self, sentences: Sequence[Sequence[str]], trees: Sequence[Tree] = ()) -> Batch:
         rows = [window for words in sentences for window in self.tokenizer.windows(words)]
         sizes = [len(row.subwords) for row in rows]

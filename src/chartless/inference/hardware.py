@@ -20,11 +20,11 @@ def choose_device(name: str) -> torch.device:
         raise InputError(f"cannot use the device {name!r}: {first_line(error)[:200]}") from None
 
 
-def choose_precision(precision: Precision, device: torch.device, *, differentiates: bool) -> Precision:
-    """Settle `auto`: bf16 where it is fast, unless the model predicts from gradients."""
+def choose_precision(precision: Precision, device: torch.device, *, prefers_fp32: bool) -> Precision:
+    """Settle `auto`: bf16 where it is fast, unless the model prefers fp32."""
     if precision != "auto":
         return precision
-    return "bf16" if has_fast_bf16(device) and not differentiates else "fp32"
+    return "bf16" if has_fast_bf16(device) and not prefers_fp32 else "fp32"
 
 
 def has_fast_bf16(device: torch.device) -> bool:

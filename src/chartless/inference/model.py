@@ -14,14 +14,13 @@ from chartless.encoding.batch import Batch, Collator
 from chartless.encoding.subwords import Framing, SubwordTokenizer, WordTokenizer
 from chartless.encoding.vocabulary import Vocabulary
 from chartless.errors import InputError
+from chartless.inference.formats import FORMAT_VERSION, format_header
+from chartless.inference.word_models import RNNG_FAMILIES, SEQUENCE_FAMILIES, RNNGModel, SequenceModel
 from chartless.networks.masked import MaskedNetwork
 from chartless.networks.span_networks import FAMILIES, Features, SpanNetwork
 from chartless.networks.transformer import MODEL_TYPE, TransformerEncoder
 from chartless.networks.words import Encoder
 from chartless.trees.tree import NO_TAG, Span, Tree
-
-# Version 2 added the transformer variants, models of a grammar and masked language models.
-FORMAT_VERSION = 2
 
 
 @dataclass
@@ -114,24 +113,26 @@ class MaskedModel:
         return _describe_reader(self.network.family, self.network.encoder, self.collator.tokenizer)
 
 
-Model = SpanModel | MaskedModel
+Model = SpanModel | MaskedModel | RNNGModel | SequenceModel
 
 
 def described_model(description: dict[str, Any]) -> Model:
     """Build a model of any family, for the caller to fill with weights."""
     check_format(description)
-    if description["family"] != MaskedNetwork.family:
+    if description["family"] in FAMILIES:
         return SpanModel.from_description(description)
     with _building():
+        if description["family"] in RNNG_FAMILIES:
+            return RNNGModel.from_description(description)
+        if description["family"] in SEQUENCE_FAMILIES:
+            return SequenceModel.from_description(description)
         encoder = TransformerEncoder.from_description(description["encoder"], eager=False)
         return MaskedModel.over(encoder, _tokenizer(description))
 
 
 def _describe_reader(family: str, encoder: Encoder, tokenizer: SubwordTokenizer) -> dict[str, Any]:
     return {
-        "format_version": FORMAT_VERSION,
-        "family": family,
-        "tokenization": "pretokenized",
+        **format_header(family),
         "whole_words": isinstance(tokenizer, WordTokenizer),
         "framing": asdict(tokenizer.framing),
         "encoder": encoder.describe(),
@@ -169,6 +170,6 @@ def check_format(description: Any) -> None:
         raise InputError(
             f"its format is version {version}, and this release reads up to {FORMAT_VERSION}; upgrade chartless"
         )
-    known = (*FAMILIES, MaskedNetwork.family)
+    known = (*FAMILIES, MaskedNetwork.family, *RNNG_FAMILIES, *SEQUENCE_FAMILIES)
     if description.get("family") not in known:
         raise InputError(f"its family is {description.get('family')!r}, and this release knows {', '.join(known)}")

@@ -4,15 +4,20 @@ import json
 import re
 import shutil
 from pathlib import Path
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
 
 from chartless.errors import InputError, first_line
 from chartless.files import RUN_MODEL, Source, replacing_folder, surviving_folder
-from chartless.inference.model import Model, SpanModel, check_format, described_model
+from chartless.inference.model import MaskedModel, Model, SpanModel, check_format, described_model
+from chartless.inference.word_models import RNNG_FAMILIES, SEQUENCE_FAMILIES, RNNGModel, SequenceModel
+
+AnyModel = TypeVar("AnyModel", bound=Model)
 
 _MANIFEST, _ENCODER, _TOKENIZER, _WEIGHTS = "chartless.json", "encoder.json", "tokenizer.json", "model.safetensors"
+_LEXICONS = "lexicons.json"
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -21,19 +26,55 @@ def save_model(model: Model, folder: Path) -> None:
     manifest = model.describe()
     weights = {name: tensor.detach().cpu().contiguous() for name, tensor in model.network.state_dict().items()}
     with replacing_folder(folder) as new:
-        (new / _TOKENIZER).write_text(manifest.pop("tokenizer"), encoding="utf-8")
-        (new / _ENCODER).write_text(json.dumps(manifest.pop("encoder"), indent=1), encoding="utf-8")
+        if "lexicon" in manifest:
+            lexicons = [each.pop("lexicon") for each in _and_proposal(manifest)]
+            (new / _LEXICONS).write_text(json.dumps(lexicons), encoding="utf-8")
+        else:
+            (new / _TOKENIZER).write_text(manifest.pop("tokenizer"), encoding="utf-8")
+            (new / _ENCODER).write_text(json.dumps(manifest.pop("encoder"), indent=1), encoding="utf-8")
         (new / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         safetensors.torch.save_file(weights, new / _WEIGHTS)
         # safetensors lets only the owner read its file.
         shutil.copymode(new / _MANIFEST, new / _WEIGHTS)
 
 
-def load_model(source: Source) -> SpanModel:
+def load_parser(source: Source) -> SpanModel | RNNGModel:
     """Load a parser, as `load_any_model` does."""
     model = load_any_model(source)
-    if not isinstance(model, SpanModel):
+    if isinstance(model, MaskedModel):
         raise InputError(f"{source} is a masked language model; make a parser of it with --model.encoder.pretrained")
+    if isinstance(model, SequenceModel):
+        raise InputError(f"{source} is a language model, which gives no trees; try chartless surprisal")
+    return model
+
+
+def load_model(source: Source) -> SpanModel:
+    """Load a span parser."""
+    if not isinstance(model := load_parser(source), SpanModel):
+        raise InputError(f"{source} is an RNNG, and this needs a span parser")
+    return model
+
+
+def load_language_model(source: Source) -> RNNGModel | SequenceModel:
+    """Load a model that gives sentences probabilities."""
+    model = load_any_model(source)
+    if isinstance(model, SequenceModel) or (isinstance(model, RNNGModel) and model.network.generative):
+        return model
+    raise InputError(
+        f"{source} is a {model.network.family} model, which gives sentences no probability; "
+        "this needs a generative RNNG, or an LSTM or Kneser-Ney language model"
+    )
+
+
+def with_proposal(model: AnyModel, source: Source | None) -> AnyModel:
+    """Return the model, having given it the discriminative RNNG in `source`, if any, to sample trees from."""
+    if source is None:
+        return model
+    if not isinstance(model, RNNGModel) or not model.network.generative:
+        raise InputError(f"only a generative RNNG takes a proposal, and this is a {model.network.family} model")
+    if not isinstance(proposal := load_any_model(source), RNNGModel) or proposal.network.generative:
+        raise InputError(f"a proposal is a discriminative RNNG, and {source} is a {proposal.network.family} model")
+    model.propose_with(proposal)
     return model
 
 
@@ -43,8 +84,13 @@ def load_any_model(source: Source) -> Model:
     try:
         description = json.loads((folder / _MANIFEST).read_bytes())
         check_format(description)
-        description["encoder"] = json.loads((folder / _ENCODER).read_bytes())
-        description["tokenizer"] = (folder / _TOKENIZER).read_text(encoding="utf-8")
+        if description["family"] in (*RNNG_FAMILIES, *SEQUENCE_FAMILIES):
+            lexicons = json.loads((folder / _LEXICONS).read_bytes())
+            for each, lexicon in zip(_and_proposal(description), lexicons, strict=True):
+                each["lexicon"] = lexicon
+        else:
+            description["encoder"] = json.loads((folder / _ENCODER).read_bytes())
+            description["tokenizer"] = (folder / _TOKENIZER).read_text(encoding="utf-8")
         model = described_model(description)
         with torch.inference_mode(False):
             model.network.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))
@@ -54,6 +100,10 @@ def load_any_model(source: Source) -> Model:
         cause = f"{type(error).__name__}: {first_line(error)}"
         raise InputError(f"cannot load the model in {folder}: it is damaged or incomplete ({cause})") from error
     return model
+
+
+def _and_proposal(description: dict[str, Any]) -> list[dict[str, Any]]:
+    return [description, description["proposal"]] if description.get("proposal") else [description]
 
 
 def _locate(source: Source) -> Path:
@@ -75,7 +125,7 @@ def _download(hub_id: str) -> Path:
     try:
         # The manifest comes first, so that a foreign model's weights are never fetched.
         hf_hub_download(hub_id, _MANIFEST)
-        return Path(snapshot_download(hub_id, allow_patterns=[_MANIFEST, _ENCODER, _TOKENIZER, _WEIGHTS]))
+        return Path(snapshot_download(hub_id, allow_patterns=[_MANIFEST, _ENCODER, _TOKENIZER, _LEXICONS, _WEIGHTS]))
     except Exception as error:  # the client's errors share no base class
         raise InputError(
             f"{hub_id} is neither a folder here nor a chartless model on the Hugging Face Hub ({first_line(error)})"

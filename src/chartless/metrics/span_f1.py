@@ -10,6 +10,8 @@ from chartless.trees.parameters import load_parameters
 from chartless.trees.scoring import Counts, count_brackets, total
 from chartless.trees.tree import Tree
 
+_LOGGED = ("f1", "precision", "recall", "exact_match", "average_crossing", "tagging_accuracy", "sentences")
+
 
 class SpanF1(Metric):
     """Labelled bracket F1 and its companions, equal to what `chartless score` prints, in one process or many.
@@ -38,3 +40,9 @@ class SpanF1(Metric):
     def compute(self) -> dict[str, Tensor]:
         summary = Counts(*self.counts.tolist()).summary()
         return {key: torch.tensor(value, dtype=torch.float64) for key, value in summary.items()}
+
+    def finish(self) -> dict[str, float]:
+        """Return the figures that a parser logs, over all processes, and start afresh."""
+        figures = self.compute()
+        self.reset()
+        return {name: float(figures[name]) for name in _LOGGED}

@@ -55,11 +55,11 @@ class Tree:
         return list(self.phrases)
 
     def to_nltk(self) -> Any:
-        """Return the tree as an `nltk.Tree` over the words as given. Needs the `nltk` extra."""
+        """Return the tree as an `nltk.Tree` over the words as given."""
         import nltk
 
         stack = [nltk.Tree(ROOT, [])]
-        for opened, tag, word, closed in self._leaves():
+        for opened, tag, word, closed in self.leaves():
             for label in opened:
                 stack[-1].append(nltk.Tree(label, []))
                 stack.append(stack[-1][-1])
@@ -70,7 +70,7 @@ class Tree:
     def brackets(self) -> str:
         """Return the bracketed form without `TOP`."""
         parts = []
-        for opened, tag, word, closed in self._leaves():
+        for opened, tag, word, closed in self.leaves():
             parts += [f"({label}" for label in opened]
             # NLTK reads a backslash before a bracket as an escape.
             gap = " " if word.endswith("\\") else ""
@@ -83,7 +83,7 @@ class Tree:
     def __repr__(self) -> str:
         return f"<Tree {self}>"
 
-    def _leaves(self) -> Iterator[tuple[list[str], str, str, int]]:
+    def leaves(self) -> Iterator[tuple[list[str], str, str, int]]:
         """Yield for each word the labels that open before it, its tag, itself, and how many phrases close after it."""
         opened: list[list[str]] = [[] for _ in self.words]
         closed = [0] * len(self.words)

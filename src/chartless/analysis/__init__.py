@@ -1,0 +1,1 @@
+"""What a trained RNNG has learned: which child heads a phrase, and which of two sentences it prefers."""

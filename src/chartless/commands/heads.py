@@ -1,0 +1,40 @@
+"""Report which child an RNNG's gated attention picks for each phrase label, in a treebank's trees."""
+
+import argparse
+import json
+import logging
+from pathlib import Path
+
+from chartless.commands.options import add_model, add_treebank_format
+from chartless.errors import InputError
+from chartless.files import STDIN
+from chartless.trees.paths import read_paths
+
+logger = logging.getLogger(__name__)
+
+
+def main(command: str, arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog=f"chartless {command}", description=__doc__)
+    add_model(parser)
+    parser.add_argument("paths", metavar="PATH", nargs="*", help="files, folders or globs; default: standard input")
+    parser.add_argument("--picture", type=Path, metavar="FILE", help="also draw a heat map: .png, .svg or .pdf")
+    parser.add_argument("--json", action="store_true")
+    add_treebank_format(parser)
+    options = parser.parse_intermixed_args(arguments)
+    trees = list(read_paths(options.paths or [STDIN], dialect=options.dialect, encoding=options.encoding))
+    from chartless.analysis.headedness import as_text, draw, headedness
+    from chartless.inference.storage import load_any_model
+    from chartless.inference.word_models import RNNGModel
+
+    if not isinstance(model := load_any_model(options.model), RNNGModel):
+        raise InputError(f"{options.model} is not an RNNG")
+    obstacles = list(map(model.actions.obstacle, trees))
+    if left_out := [each for each in obstacles if each]:
+        logger.warning("left out %d tree(s) that the model cannot derive; the first %s", len(left_out), left_out[0])
+    heads = headedness(model, [tree for tree, obstacle in zip(trees, obstacles, strict=True) if not obstacle])
+    if not heads:
+        raise InputError("the trees have no phrase of two or more children")
+    print(json.dumps({label: each.summary() for label, each in heads.items()}) if options.json else as_text(heads))
+    if options.picture:
+        draw(heads, options.picture)
+    return 0

@@ -1,0 +1,49 @@
+"""The options of the commands that search with an RNNG, or use any language model."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from chartless.commands.options import add_device, add_model
+
+if TYPE_CHECKING:
+    from chartless.inference.language_model import LanguageModel
+    from chartless.inference.word_models import SearchOptions
+
+_BEAM = {
+    "beam": (int, "actions that survive each step of beam search (default: 100)"),
+    "word_beam": (int, "derivations that survive each word (default: 10)"),
+    "fast_track": (int, "ways to generate the word that survive a step regardless (default: 1)"),
+}
+_SAMPLING = {
+    "samples": (int, "trees drawn from the proposal for each sentence (default: 100)"),
+    "flatten": (float, "multiplies the proposal's logits (default: 0.8)"),
+    "seed": (int, "chooses the samples (default: 0)"),
+}
+
+
+def add_search(parser: argparse.ArgumentParser, *, sampling: bool = True) -> None:
+    group = parser.add_argument_group("for a generative RNNG")
+    if sampling:
+        group.add_argument("--proposal", metavar="MODEL", help="a discriminative RNNG, for importance sampling")
+    for name, (kind, meaning) in (_BEAM | _SAMPLING if sampling else _BEAM).items():
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="N" if kind is int else "X", help=meaning)
+
+
+def search_options(options: argparse.Namespace) -> "SearchOptions | None":
+    from chartless.inference.word_models import SearchOptions
+
+    given = {name: value for name in _BEAM | _SAMPLING if (value := getattr(options, name, None)) is not None}
+    return SearchOptions(**given) if given else None
+
+
+def add_language_model(parser: argparse.ArgumentParser, *, sampling: bool = True) -> None:
+    add_model(parser)
+    add_device(parser)
+    add_search(parser, sampling=sampling)
+
+
+def load_language_model(options: argparse.Namespace) -> "LanguageModel":
+    from chartless.inference.language_model import LanguageModel
+
+    proposal, search = getattr(options, "proposal", None), search_options(options)
+    return LanguageModel.from_pretrained(options.model, device=options.device, proposal=proposal, search=search)

@@ -1,0 +1,61 @@
+"""Count how often a language model prefers the acceptable sentence of each minimal pair."""
+
+import argparse
+import json
+import logging
+import os
+from collections import defaultdict
+
+from chartless.analysis.anybody import NAME, anybody_pairs
+from chartless.analysis.pair_files import read_pairs
+from chartless.commands.language_models import add_language_model, load_language_model
+from chartless.commands.options import add_encoding
+from chartless.files import STDIN
+from chartless.trees.words import split_words
+
+logger = logging.getLogger(__name__)
+
+
+def main(command: str, arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog=f"chartless {command}", description=__doc__)
+    add_language_model(parser)
+    parser.add_argument(
+        "files", metavar="FILE", nargs="*", help=f"TSV or BLiMP's JSONL, or {NAME} for the shipped set; default: stdin"
+    )
+    parser.add_argument("--tokenized", action="store_true", help="split at spaces only, and not off punctuation")
+    parser.add_argument("--target", metavar="WORD", help="compare only this word's probability, after those before it")
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="print the figures as one JSON object")
+    output.add_argument("--each", action="store_true", help="print a JSON object for each pair")
+    add_encoding(parser)
+    options = parser.parse_intermixed_args(arguments)
+    pairs = [
+        pair
+        for file in options.files or [STDIN]
+        for pair in (
+            anybody_pairs() if file == NAME and not os.path.isfile(file) else read_pairs(file, options.encoding)
+        )
+    ]
+    from chartless.analysis.pairs import Verdict, judge, summarise
+    from chartless.trees.raw_text import tokenize
+
+    verdicts = judge(
+        load_language_model(options), pairs, split_words if options.tokenized else tokenize, options.target
+    )
+    figures, grouped = summarise(verdicts), defaultdict[str, list[Verdict]](list)
+    if unknown := figures["with_unknown_words"]:
+        logger.warning("%d of %d pairs have a word that the model knows only by its class", unknown, len(pairs))
+    for pair, verdict in zip(pairs, verdicts, strict=True):
+        grouped[pair.group].append(verdict)
+        if options.each:
+            texts = {"sentence_good": pair.good, "sentence_bad": pair.bad, "group": pair.group}
+            print(json.dumps(texts | {"log_prob_good": verdict.good, "log_prob_bad": verdict.bad}))
+    groups = {name: summarise(each) for name, each in grouped.items() if name}
+    if options.json:
+        print(json.dumps(figures | {"groups": groups}))
+    elif not options.each:
+        width = max(map(len, ["group", *groups]))
+        print("group".ljust(width), *(f" {key}" for key in figures))
+        for name, row in [*groups.items(), ("all", figures)]:
+            print(name.ljust(width), *(str(value).rjust(len(key) + 1) for key, value in row.items()))
+    return 0

@@ -1,0 +1,113 @@
+"""What an RNNG will compute for known derivations, laid out so that a whole batch takes few steps.
+
+Each action pushes one item: a label, a word, or the phrase that it has composed. So the stacks of a derivation are the
+nodes of a tree of prefixes, one for each action, and phrases of one height depend on none of each other.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Action ids. `NT + n` opens label n.
+REDUCE, SHIFT, NT = 0, 1, 2
+
+
+class Plan(NamedTuple):
+    """The actions of a batch in one list, each with the state that it is taken in.
+
+    Items are numbered: the labels, `TOP`, the words of all the sentences, and then the phrases by height.
+
+    Attributes:
+        actions: `(actions,)`, like the next five.
+        sentence, step: Which derivation an action belongs to, and its place there.
+        position, open: The words taken so far, and the phrases open besides `TOP`.
+        node: Its stack's number. Stacks are numbered by depth.
+        items, below: For each stack, its top item and the stack under that.
+        depths: How many stacks there are of each depth.
+        labels, sizes: For each phrase, its label and how many children it has.
+        children: The items of all the phrases' children, left to right.
+        heights: How many phrases there are of each height.
+        phrases: For each phrase in the order that the derivations open them, its number.
+    """
+
+    actions: Tensor
+    sentence: Tensor
+    step: Tensor
+    position: Tensor
+    open: Tensor
+    node: Tensor
+    items: Tensor
+    below: Tensor
+    depths: list[int]
+    labels: Tensor
+    sizes: list[int]
+    children: Tensor
+    heights: list[int]
+    phrases: Tensor
+
+    def to(self, device: torch.device) -> "Plan":
+        return Plan._make(each.to(device) if isinstance(each, Tensor) else each for each in self)
+
+
+def make_plan(derivations: Sequence[Sequence[int]], labels: int) -> Plan:
+    """Lay out whole derivations, given as action ids, for a model of so many labels."""
+    first_phrase = labels + 1 + sum(derivation.count(SHIFT) for derivation in derivations)
+    # For each action, in order. Phrases are numbered as they open until they are sorted by height.
+    states: list[tuple[int, ...]] = []
+    phrase_labels: list[int] = []
+    heights: list[int] = []
+    children: list[list[int]] = []
+    word = labels + 1
+    for sentence, derivation in enumerate(derivations):
+        first_word, item, stack = word, labels, list[int]()
+        # Each open phrase's number, and the depth of the stack that it was pushed on.
+        opened: list[tuple[int, int]] = []
+        for step, action in enumerate(derivation):
+            below = stack[-1] if stack else 0
+            stack.append(len(states))
+            states.append((action, sentence, step, word - first_word, len(opened), item, below, len(stack) - 1))
+            if action >= NT:
+                item = action - NT
+                opened.append((len(children), len(stack)))
+                phrase_labels.append(item)
+                heights.append(0)
+                children.append([])
+                continue
+            if action == SHIFT:
+                item, word, height = word, word + 1, 0
+            elif opened:
+                phrase, depth = opened.pop()
+                del stack[depth:]
+                item, height = first_phrase + phrase, heights[phrase] + 1
+            if opened:
+                parent = opened[-1][0]
+                children[parent].append(item)
+                heights[parent] = max(heights[parent], height)
+    actions, sentences, steps, positions, counts, items, belows, depths = np.array(states, np.int64).reshape(-1, 8).T
+    by_depth, by_height = np.argsort(depths, kind="stable"), np.argsort(heights, kind="stable")
+    node, phrases = np.argsort(by_depth), np.argsort(by_height)
+    renumbered = np.concatenate([np.arange(first_phrase), first_phrase + phrases])
+    ordered = [children[phrase] for phrase in by_height.tolist()]
+    return Plan(
+        actions=_tensor(actions),
+        sentence=_tensor(sentences),
+        step=_tensor(steps),
+        position=_tensor(positions),
+        open=_tensor(counts),
+        node=_tensor(node),
+        items=_tensor(renumbered[items[by_depth]]),
+        below=_tensor(node[belows[by_depth]]),
+        depths=np.bincount(depths).tolist(),
+        labels=_tensor(np.array(phrase_labels, np.int64)[by_height]),
+        sizes=list(map(len, ordered)),
+        children=_tensor(renumbered[[child for each in ordered for child in each]]),
+        heights=np.bincount(np.array(heights, np.int64)).tolist(),
+        phrases=_tensor(phrases),
+    )
+
+
+def _tensor(values: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(values, np.int64))

@@ -1,0 +1,87 @@
+"""Probabilities of sentences and words, and samples, from Python."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import cast
+
+import numpy as np
+import torch
+
+from chartless.decoding.generation import generate
+from chartless.errors import InputError
+from chartless.files import Source
+from chartless.inference.batches import Batcher
+from chartless.inference.hardware import choose_device
+from chartless.inference.storage import load_language_model, with_proposal
+from chartless.inference.word_models import Reading, RNNGModel, SearchOptions, SequenceModel
+from chartless.trees.tree import Tree
+
+_SAMPLES_AT_ONCE = 256
+
+
+class LanguageModel:
+    """A generative RNNG, or an LSTM or n-gram model, in fp32. Make one with `from_pretrained`.
+
+    A word outside the vocabulary gets the probability of its whole class. Methods raise `InputError`, before any work,
+    if a sentence is not a list of words or is too long.
+    """
+
+    def __init__(
+        self, model: RNNGModel | SequenceModel, *, device: str = "auto", search: SearchOptions | None = None
+    ) -> None:
+        if search is not None and isinstance(model, SequenceModel):
+            raise InputError("only a generative RNNG has a beam or samples to set")
+        self.device = choose_device(device)
+        self._model, self._search = model, search or SearchOptions()
+        self._batcher = Batcher(model, self.device)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: Source,
+        *,
+        device: str = "auto",
+        proposal: Source | None = None,
+        search: SearchOptions | None = None,
+    ) -> "LanguageModel":
+        """Load a language model. The arguments are those of `Parser.from_pretrained`."""
+        return cls(with_proposal(load_language_model(source), proposal), device=device, search=search)
+
+    def check(self, words: Sequence[str]) -> None:
+        """Raise the `InputError` that scoring would for this sentence, if any."""
+        self._batcher.check(words)
+
+    def knows(self, word: str) -> bool:
+        """Tell whether the word is in the vocabulary."""
+        return self._model.collator.lexicon.knows(word)
+
+    def score(self, sentences: Iterable[Sequence[str]]) -> list[Reading]:
+        """Return each sentence's `log_prob`, and an RNNG's best `tree`. An empty list has neither.
+
+        An RNNG with a proposal estimates by importance sampling, and gives `effective_samples` too. Without one, its
+        beam gives a lower bound.
+        """
+        return self._batcher.map(partial(self._model.read, search=self._search), sentences, Reading())
+
+    def surprisals(self, sentences: Iterable[Sequence[str]]) -> list[list[float]]:
+        """Return `-log2 p(word | the words before it)` for each word. An RNNG's come from its beam."""
+        read = partial(self._model.read, search=self._search, decoder="beam")
+        readings = self._batcher.map(read, sentences, Reading(word_log_probs=[]))
+        return [[abs(value) / math.log(2) for value in cast(list[float], each.word_log_probs)] for each in readings]
+
+    def sample(self, count: int, *, seed: int = 0, max_words: int = 200) -> Iterator[Tree]:
+        """Stream an RNNG's sentences with their trees. One that reaches `max_words` closes its phrases and ends."""
+        if not isinstance(self._model, RNNGModel):
+            raise InputError("only a generative RNNG samples sentences with their trees")
+        if min(count, seed, max_words - 1) < 0:
+            raise InputError("the count and the seed must be 0 or more, and max_words positive")
+        return _samples(self._model, count, np.random.default_rng(seed), max_words)
+
+
+def _samples(model: RNNGModel, count: int, random: np.random.Generator, max_words: int) -> Iterator[Tree]:
+    for done in range(0, count, _SAMPLES_AT_ONCE):
+        with torch.no_grad():
+            drawn = generate(model.network, min(_SAMPLES_AT_ONCE, count - done), random, max_words)
+        for derivation, words, _ in drawn:
+            yield model.actions.decode(derivation, [model.collator.lexicon.words[word] for word in words])

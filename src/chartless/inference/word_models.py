@@ -1,0 +1,197 @@
+"""RNNGs and language models with their vocabularies: the one path to trees and probabilities, for every caller."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from chartless.decoding.beam import beam_search
+from chartless.decoding.importance import greedy_derivations, sample_derivations, weigh
+from chartless.encoding.lexicon import Lexicon
+from chartless.encoding.word_batch import ActionSet, WordBatch, WordCollator
+from chartless.errors import InputError
+from chartless.inference.formats import format_header
+from chartless.networks.kneser_ney import KneserNeyNetwork, NGramOptions
+from chartless.networks.lstm_language_model import LSTMNetwork, LSTMOptions
+from chartless.networks.rnng import RNNG, GenerativeOptions, RNNGOptions
+from chartless.trees.tree import Tree
+
+RNNG_FAMILIES = {"discriminative-rnng": RNNGOptions, "generative-rnng": GenerativeOptions}
+SEQUENCE_FAMILIES = (LSTMNetwork.family, KneserNeyNetwork.family)
+# Sentences are searched together until they have so many derivations, which bounds memory.
+_CPU_DERIVATIONS, _ACCELERATOR_DERIVATIONS = 2_400, 25_600
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchOptions:
+    """How a generative RNNG searches: by importance sampling if it has a proposal, and otherwise by beam.
+
+    Args:
+        beam: How many actions survive each step of beam search.
+        word_beam: How many derivations survive each word.
+        fast_track: How many of a step's ways to generate the word survive it regardless.
+        samples: Trees drawn from the proposal for each sentence.
+        flatten: What the proposal's logits are multiplied by. Below 1, the samples vary more.
+        seed: Chooses the samples.
+    """
+
+    beam: int = 100
+    word_beam: int = 10
+    fast_track: int = 1
+    samples: int = 100
+    flatten: float = 0.8
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("beam", "word_beam", "fast_track", "samples"):
+            if not 0 < getattr(self, name) <= 100_000:
+                raise InputError(f"{name} must be from 1 to 100,000, not {getattr(self, name)}")
+        if not 0 < self.flatten <= 100 or self.seed < 0:
+            raise InputError("flatten must be above 0 and at most 100, and the seed 0 or more")
+
+
+class Reading(NamedTuple):
+    """What a model makes of one sentence. What it does not find is `None`.
+
+    Attributes:
+        log_prob: `log p(words)`, the end included. An RNNG's is a lower bound by beam, or else an estimate.
+        word_log_probs: Each word's, given the words before it.
+        effective_samples: Of importance sampling.
+    """
+
+    tree: Tree | None = None
+    log_prob: float | None = None
+    word_log_probs: list[float] | None = None
+    effective_samples: float | None = None
+
+
+@dataclass
+class RNNGModel:
+    """An RNNG. A generative one may have a `proposal`, the discriminative one that it samples trees from."""
+
+    network: RNNG
+    collator: WordCollator
+    proposal: "RNNGModel | None" = None
+
+    @classmethod
+    def new(cls, lexicon: Lexicon, labels: Sequence[str], options: RNNGOptions) -> "RNNGModel":
+        network = RNNG(len(lexicon), len(labels), options)
+        return cls(network, WordCollator(lexicon, ActionSet(tuple(labels), options.max_open, network.max_words)))
+
+    @property
+    def actions(self) -> ActionSet:
+        assert self.collator.actions is not None
+        return self.collator.actions
+
+    def choose_decoder(self, decoder: str | None) -> str:
+        """Return the named search if the model can run it, or its default one."""
+        choices = ("greedy",) if not self.network.generative else ("importance", "beam") if self.proposal else ("beam",)
+        if decoder == "importance" and choices == ("beam",):
+            raise InputError("importance sampling needs a discriminative RNNG as the proposal")
+        if decoder not in (None, *choices):
+            raise InputError(f"this RNNG has no decoder {decoder!r}; choose from {', '.join(choices)}")
+        return decoder or choices[0]
+
+    def propose_with(self, proposal: "RNNGModel") -> None:
+        """Take a proposal, which from now on moves and is saved with the network."""
+        if differing := set(self.actions.labels) ^ set(proposal.actions.labels):
+            raise InputError(f"the proposal must be trained on the same labels; only one has {min(differing)!r}")
+        if proposal.actions.max_open != self.actions.max_open:
+            raise InputError(f"the proposal's max_open is {proposal.actions.max_open}, not {self.actions.max_open}")
+        self.proposal, self.network.proposal = proposal, proposal.network.requires_grad_(False).eval()
+
+    def check_length(self, words: Sequence[str]) -> None:
+        if len(words) > self.actions.max_words:
+            raise InputError(
+                f"the sentence has {len(words):,} words, and the model's max_words is {self.actions.max_words}"
+            )
+
+    @torch.no_grad()
+    def read(self, batch: WordBatch, search: SearchOptions, decoder: str | None = None) -> list[Reading]:
+        """Search for each sentence's tree."""
+        self.check_length(max(batch.sentences, key=len))
+        decoder = self.choose_decoder(decoder)
+        if decoder == "greedy":
+            return list(map(Reading, self._trees(greedy_derivations(self.network, batch), batch)))
+        run, width = (
+            (self._by_beam, max(search.beam, search.word_beam))
+            if decoder == "beam"
+            else (self._by_samples, search.samples)
+        )
+        size = max(1, (_CPU_DERIVATIONS if batch.words.is_cpu else _ACCELERATOR_DERIVATIONS) // width)
+        parts = (batch.sentences[start : start + size] for start in range(0, len(batch.sentences), size))
+        return [each for part in parts for each in run(self.collator(part).to(batch.words.device), search)]
+
+    def describe(self) -> dict[str, Any]:
+        own = {"labels": list(self.actions.labels), "proposal": self.proposal and self.proposal.describe()}
+        return _describe(self.network.family, self.network.options, self.collator.lexicon) | own
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> "RNNGModel":
+        options = RNNG_FAMILIES[description["family"]](**description["options"])
+        model = cls.new(_lexicon(description), description["labels"], options)
+        if description["proposal"]:
+            model.propose_with(cls.from_description(description["proposal"]))
+        return model
+
+    def _by_beam(self, batch: WordBatch, search: SearchOptions) -> Iterator[Reading]:
+        sizes = {"beam": search.beam, "word_beam": search.word_beam, "fast_track": search.fast_track}
+        found = beam_search(self.network, batch, **sizes)
+        # Rounding must not make a certain word's surprisal negative.
+        steps = found.prefixes.diff(prepend=found.prefixes.new_zeros(len(batch.lengths), 1)).clamp(max=0)
+        return map(Reading, self._trees(found.derivations, batch), found.log_probs.tolist(), _unpadded(steps, batch))
+
+    def _by_samples(self, batch: WordBatch, search: SearchOptions) -> Iterator[Reading]:
+        assert self.proposal is not None
+        own = self.proposal.collator(batch.sentences).to(batch.words.device)
+        draws = sample_derivations(
+            self.proposal.network, own, samples=search.samples, flatten=search.flatten, seed=search.seed
+        )
+        found = weigh(self.network, batch, draws)
+        figures = zip(found.log_probs.tolist(), found.effective_samples.tolist(), strict=True)
+        for tree, (log_prob, effective) in zip(self._trees(found.derivations, batch), figures, strict=True):
+            yield Reading(tree, log_prob, effective_samples=effective)
+
+    def _trees(self, derivations: list[list[int]], batch: WordBatch) -> Iterator[Tree]:
+        return map(self.actions.decode, derivations, batch.sentences)
+
+
+@dataclass
+class SequenceModel:
+    """A language model that knows nothing of trees."""
+
+    network: LSTMNetwork | KneserNeyNetwork
+    collator: WordCollator
+
+    @torch.no_grad()
+    def read(self, batch: WordBatch, search: SearchOptions, decoder: str | None = None) -> list[Reading]:
+        """Return exact probabilities, for which no search is needed."""
+        log_probs = self.network(batch)
+        figures = zip(log_probs.sum(1).tolist(), _unpadded(log_probs, batch), strict=True)
+        return [Reading(None, *each) for each in figures]
+
+    def describe(self) -> dict[str, Any]:
+        own = {"sizes": self.network.sizes} if isinstance(self.network, KneserNeyNetwork) else {}
+        return _describe(self.network.family, self.network.options, self.collator.lexicon) | own
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> "SequenceModel":
+        lexicon, options = _lexicon(description), description["options"]
+        if description["family"] == LSTMNetwork.family:
+            return cls(LSTMNetwork(len(lexicon), LSTMOptions(**options)), WordCollator(lexicon))
+        return cls(KneserNeyNetwork(len(lexicon), NGramOptions(**options), description["sizes"]), WordCollator(lexicon))
+
+
+def _describe(family: str, options: Any, lexicon: Lexicon) -> dict[str, Any]:
+    words = {"words": list(lexicon.words), "closed": lexicon.closed}
+    return format_header(family) | {"options": asdict(options), "lexicon": words}
+
+
+def _lexicon(description: dict[str, Any]) -> Lexicon:
+    return Lexicon(tuple(description["lexicon"]["words"]), description["lexicon"]["closed"])
+
+
+def _unpadded(table: Tensor, batch: WordBatch) -> list[list[float]]:
+    return [row[: len(words)] for row, words in zip(table.tolist(), batch.sentences, strict=True)]

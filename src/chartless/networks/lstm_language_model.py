@@ -1,0 +1,58 @@
+"""The sequential baseline of an RNNG: an LSTM language model with dropout."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from chartless.encoding.word_batch import WordBatch
+from chartless.errors import InputError
+from chartless.networks.recurrent import Recurrent
+from chartless.networks.word_layers import WordSoftmax, embedding
+
+
+@dataclass(frozen=True, kw_only=True)
+class LSTMOptions:
+    """The defaults are the generative RNNG's.
+
+    Args:
+        width: Of the embeddings and the states.
+        layers: In the LSTM.
+        dropout: On the input of each layer, and on the output.
+    """
+
+    width: int = 256
+    layers: int = 2
+    dropout: float = 0.3
+
+    def __post_init__(self) -> None:
+        if min(self.width, self.layers) < 1 or not 0 <= self.dropout < 1:
+            raise InputError("network.width and network.layers must be positive, and network.dropout from 0 to below 1")
+
+
+class LSTMNetwork(nn.Module):
+    """Predicts each word of a sentence, and then its end. Sentences are independent, as they are for an RNNG."""
+
+    family = "lstm"
+
+    def __init__(self, words: int, options: LSTMOptions) -> None:
+        super().__init__()
+        self.options = options
+        self.embeddings = embedding(words + 1, options.width)
+        self.lstm = Recurrent(options.width, options.layers, options.dropout)
+        self.dropout = nn.Dropout(options.dropout)
+        self.word_softmax = WordSoftmax(options.width, words + 1)
+
+    def forward(self, batch: WordBatch) -> Tensor:
+        """Return the log-probability of each word and of the end, padded with 0, `(sentences, longest + 1)`."""
+        tokens, real = with_edges(batch)
+        states = self.lstm(self.embeddings(tokens[:, :-1]))
+        log_probs = self.word_softmax(self.dropout(states[real]), tokens[:, 1:][real])
+        return torch.zeros_like(real, dtype=log_probs.dtype).masked_scatter(real, log_probs)
+
+
+def with_edges(batch: WordBatch) -> tuple[Tensor, Tensor]:
+    """Return the ids plus 1, with 0 before and after each sentence, and which of all but the first are predicted."""
+    mask = batch.mask
+    return F.pad((batch.words + 1) * mask, (1, 1)), F.pad(mask, (1, 0), value=True)

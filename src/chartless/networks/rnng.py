@@ -1,0 +1,204 @@
+"""Recurrent neural network grammars (Dyer et al. 2016; Kuncoro et al. 2017)."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import torch
+from torch import Tensor, nn
+
+from chartless.encoding.plans import NT, SHIFT, Plan
+from chartless.encoding.word_batch import WordBatch
+from chartless.errors import InputError
+from chartless.limits import MAX_DEPTH, MAX_WORDS
+from chartless.networks.composition import BiLSTMComposition, GatedAttention
+from chartless.networks.recurrent import Recurrent
+from chartless.networks.word_layers import WordSoftmax, embedding
+
+
+@dataclass(frozen=True, kw_only=True)
+class RNNGOptions:
+    """An RNNG's shape. The defaults are those of the original discriminative model.
+
+    Args:
+        width: Of every embedding and state.
+        layers: In the LSTMs of the three summaries.
+        dropout: On the input of each LSTM layer, and on the state.
+        stack: Summarise the stack. Phrases are composed only for this.
+        history: Summarise the actions so far.
+        words: Summarise the words that remain or, in a generative model, those so far.
+        composition: `bilstm`, or `gated` attention over the children.
+        max_open: The most phrases that are open at once.
+    """
+
+    width: int = 128
+    layers: int = 2
+    dropout: float = 0.2
+    stack: bool = True
+    history: bool = True
+    words: bool = True
+    composition: Literal["bilstm", "gated"] = "bilstm"
+    max_open: int = 100
+
+    def __post_init__(self) -> None:
+        if min(self.width, self.layers) < 1 or not 0 <= self.dropout < 1:
+            raise InputError("network.width and network.layers must be positive, and network.dropout from 0 to below 1")
+        if not 0 < self.max_open < MAX_DEPTH - 1:
+            raise InputError(f"network.max_open must be from 1 to {MAX_DEPTH - 2:,}, not {self.max_open}")
+        if not (self.stack or self.history or self.words):
+            raise InputError("one of network.stack, network.history and network.words must stay on")
+        if self.composition == "gated" and not self.stack:
+            raise InputError("network.composition gated needs network.stack, without which no phrase is composed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerativeOptions(RNNGOptions):
+    """An RNNG's shape. The defaults are those of the original generative model.
+
+    Args:
+        max_words: After so many words only REDUCE is legal, so a longer sentence has no probability.
+    """
+
+    width: int = 256
+    dropout: float = 0.3
+    max_words: int = MAX_WORDS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.max_words <= MAX_WORDS:
+            raise InputError(f"network.max_words must be from 1 to {MAX_WORDS:,}, not {self.max_words}")
+
+
+class Summary(nn.Module):
+    """An LSTM, and its part of the state's linear map."""
+
+    def __init__(self, options: RNNGOptions) -> None:
+        super().__init__()
+        self.lstm = Recurrent(options.width, options.layers, options.dropout)
+        self.projection = nn.Linear(options.width, options.width)
+
+
+class RNNG(nn.Module):
+    """`p(tree | words)`, or `p(words, tree)` if the options are generative.
+
+    Each action is chosen among the legal ones from `u = ReLU(W [stack; history; words] + b)`.
+
+    Attributes:
+        stand_ins: What a discriminative model reads for each word, half the time in training: a singleton's class.
+        proposal: A frozen discriminative model that is stored with a generative one.
+    """
+
+    stand_ins: Tensor
+
+    def __init__(self, words: int, labels: int, options: RNNGOptions) -> None:
+        super().__init__()
+        self.options, self.label_count, width = options, labels, options.width
+        self.generative = isinstance(options, GenerativeOptions)
+        self.family = "generative-rnng" if self.generative else "discriminative-rnng"
+        self.max_words: int = getattr(options, "max_words", MAX_WORDS)
+        self.stack, self.history, self.words = (
+            Summary(options) if used else None for used in (options.stack, options.history, options.words)
+        )
+        # The last row of each is where its sequence starts: the sentence's edge, `TOP`, and no action yet.
+        self.edge = words
+        if self.stack or self.words:
+            self.word_embeddings = embedding(words + 1, width)
+        if self.stack:
+            self.label_embeddings = embedding(labels + 1, width)
+            kind = GatedAttention if options.composition == "gated" else BiLSTMComposition
+            self.composition = kind(labels, width, options.dropout)
+        if self.history:
+            self.action_embeddings = embedding(NT + labels + 1, width)
+        self.dropout = nn.Dropout(options.dropout)
+        self.action_layer = nn.Linear(width, NT + labels)
+        if self.generative:
+            self.word_softmax = WordSoftmax(width, words)
+        else:
+            self.register_buffer("stand_ins", torch.arange(words))
+        self.proposal: RNNG | None = None
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.proposal:
+            self.proposal.eval()
+        return self
+
+    def forward(self, batch: WordBatch) -> Tensor:
+        """Return the log-probability of each gold derivation, `(sentences,)`."""
+        plan, words = batch.plan, batch.words
+        assert plan is not None
+        if self.training and not self.generative:
+            words = torch.where(torch.rand(words.shape, device=words.device) < 0.5, self.stand_ins[words], words)
+        # The first action has no NT before it, but `TOP` has just opened.
+        previous = plan.actions.roll(1).masked_fill(plan.step == 0, NT + self.label_count)
+        parts = []
+        if self.stack:
+            items = self.items(words[batch.mask], plan)
+            stacks = self.stack.lstm.over_forest(items.index_select(0, plan.items), plan.below, plan.depths)
+            parts.append(self.stack.projection(stacks.index_select(0, plan.node)))
+        if self.history:
+            padded = previous.new_zeros(len(words), int(plan.step.max()) + 1)
+            padded[plan.sentence, plan.step] = previous
+            histories = self.history.lstm(self.action_embeddings(padded))
+            parts.append(self.history.projection(_pick(histories, plan.sentence, plan.step)))
+        if (summaries := self.word_summaries(words, batch.lengths)) is not None:
+            parts.append(_pick(summaries, plan.sentence, plan.position))
+        states = self.state(parts)
+        room = (self.max_words if self.generative else batch.lengths[plan.sentence]) - plan.position
+        scores = self.action_scores(states, plan.open, previous >= NT, room)
+        log_probs = scores.log_softmax(1).gather(1, plan.actions[:, None]).squeeze(1)
+        if self.generative:
+            shifts = (plan.actions == SHIFT).nonzero().squeeze(1)
+            generated = self.word_softmax(states.index_select(0, shifts), words[batch.mask])
+            log_probs = log_probs.index_add(0, shifts, generated)
+        return log_probs.new_zeros(len(words)).index_add(0, plan.sentence, log_probs)
+
+    def items(self, words: Tensor, plan: Plan) -> Tensor:
+        """Return the vectors of the plan's items, `(items, width)`, composing all phrases of one height at once."""
+        items = torch.cat([self.label_embeddings.weight, self.word_embeddings(words)])
+        phrase = child = 0
+        for count in plan.heights:
+            labels, sizes = plan.labels[phrase : phrase + count], plan.sizes[phrase : phrase + count]
+            children = items.index_select(0, plan.children[child : child + sum(sizes)])
+            items = torch.cat([items, self.composition(labels, children, sizes)])
+            phrase, child = phrase + count, child + len(children)
+        return items
+
+    def word_summaries(self, words: Tensor, lengths: Tensor) -> Tensor | None:
+        """Return the words' part of the state when 0, 1, ... have been taken, `(sentences, longest + 1, width)`."""
+        if not self.words:
+            return None
+        remaining = (lengths[:, None] - torch.arange(words.shape[1] + 1, device=words.device)).clamp(min=0)
+        if not self.generative:
+            words = words.gather(1, (remaining[:, :-1] - 1).clamp(min=0))
+        read = self.words.lstm(self.word_embeddings(nn.functional.pad(words, (1, 0), value=self.edge)))
+        summaries: Tensor = self.words.projection(read)
+        if self.generative:
+            return summaries
+        return _pick(summaries, torch.arange(len(words), device=words.device)[:, None], remaining)
+
+    def state(self, parts: list[Tensor]) -> Tensor:
+        """Return `u` from the projected summaries."""
+        states: Tensor = self.dropout(torch.relu(sum(parts[1:], parts[0])))
+        return states
+
+    def action_scores(self, states: Tensor, opened: Tensor, empty: Tensor, room: Tensor) -> Tensor:
+        """Return the actions' logits, `(states, actions)`, with minus infinity for those that are not legal.
+
+        Args:
+            states: `u`.
+            opened: The phrases open besides `TOP`.
+            empty: Whether the innermost has no child yet.
+            room: The words left in the buffer or, in a generative model, until `max_words`.
+        """
+        shift = room > 0
+        reduce = ~empty if self.generative else ~empty & ((opened > 0) | ~shift)
+        nt = (shift & (opened < self.options.max_open))[:, None].expand(-1, self.label_count)
+        scores: Tensor = self.action_layer(states).to(self.action_layer.weight.dtype)
+        return scores.masked_fill(~torch.cat([reduce[:, None], shift[:, None], nt], 1), -math.inf)
+
+
+def _pick(table: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Return `table[rows, columns]`, by the indexing that has the faster gradient."""
+    index = rows * table.shape[1] + columns
+    return table.flatten(0, 1).index_select(0, index.flatten()).view(*index.shape, -1)

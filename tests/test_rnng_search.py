@@ -1,0 +1,205 @@
+"""Greedy search, importance sampling, beam search and generation, against enumeration."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from chartless import LanguageModel, Parser, SearchOptions
+from chartless.decoding import stacks
+from chartless.decoding.generation import generate
+from chartless.decoding.importance import choose_by_draws, joint_log_probs, sample_derivations
+from chartless.decoding.machine import SentenceMachine
+from chartless.encoding.plans import NT, REDUCE, SHIFT
+from chartless.trees.transitions import most_open, tree_to_actions
+from rnng_oracle import SHAPES, all_sentences, enumerated, fast_log_probs, small_rnng
+from support import assert_well_formed
+
+EVERY_SHAPE = pytest.mark.parametrize("shape", SHAPES)
+BOUNDED = {"labels": ("A", "B"), "max_open": 2}
+SENTENCES = [["a", "b", "?"], ["b"], ["b", "a"], ["a", "a", "b"]]
+WIDE = SearchOptions(beam=5_000, word_beam=5_000)
+
+
+def with_proposal(shape="whole", **options):
+    model = small_rnng(True, shape, **options)
+    options.pop("max_words", None)
+    # Its words are in another order, as a real proposal's would be.
+    model.propose_with(small_rnng(False, words=("b", "a"), seed=1, **options))
+    return model
+
+
+def language_model(model, **search):
+    return LanguageModel(model, device="cpu", search=SearchOptions(**search))
+
+
+@EVERY_SHAPE
+def test_a_wide_beam_finds_the_enumerated_probability_and_best_tree(shape):
+    model = small_rnng(True, shape, max_words=3, **BOUNDED)
+    for words, found in zip(SENTENCES, LanguageModel(model, device="cpu", search=WIDE).score(SENTENCES), strict=True):
+        trees = enumerated(model, words)
+        assert found.log_prob == pytest.approx(math.log(sum(trees.values())))
+        assert trees[found.tree] == pytest.approx(max(trees.values()))
+
+
+def test_narrower_beams_give_lower_bounds_that_rise_to_the_truth():
+    model, words = small_rnng(True, max_words=3, **BOUNDED), SENTENCES[0]
+    sizes = [(1, 1), (10, 3), (100, 10), (1_000, 100), (5_000, 300)]
+    bounds = [language_model(model, beam=k, word_beam=w).score([words])[0].log_prob for k, w in sizes]
+    truth = math.log(sum(enumerated(model, words).values()))
+    assert bounds == sorted(set(bounds))
+    assert truth - 0.05 < bounds[-1] < truth
+
+
+def test_a_wide_beams_surprisals_are_those_of_the_enumerated_prefixes():
+    model = small_rnng(True, words=("a",), max_words=3, **BOUNDED)
+    sentences = {tuple(words): sum(enumerated(model, words).values()) for words in all_sentences(model)}
+    words = ("a", "?", "a")
+    prefixes = [sum(p for each, p in sentences.items() if each[:size] == words[:size]) for size in range(4)]
+    (surprisals,) = LanguageModel(model, device="cpu", search=WIDE).surprisals([words])
+    assert surprisals == pytest.approx(-np.diff(np.log2(prefixes)))
+
+
+@pytest.mark.parametrize("shape", ["whole", "words-only"])
+def test_surprisal_uses_no_later_word_nor_the_length(shape):
+    model, words = language_model(with_proposal(shape), beam=8, word_beam=3), list("abbab")
+    whole, *others = model.surprisals([words, words[:1], words[:3], [*words[:3], "?", "?", "a", "a"]])
+    for other in others:
+        assert other[:3] == pytest.approx(whole[: len(other[:3])])
+
+
+def plain_beam(model, words, beam, word_beam, fast_track):
+    """Stern et al.'s search for one sentence, run until no action is left. Returns the last word's beam."""
+
+    machine = SentenceMachine(model.network, model.collator([words]))
+    current = [(0.0, machine.start())]
+    for _ in words:
+        generated = []
+        while current:
+            successors = []
+            for score, state in current:
+                vector, log_probs = machine.look(state)
+                log_probs[0, SHIFT] += machine.word_log_probs(state, vector, torch.tensor([0]))[0]
+                useful = [a for a, p in enumerate(log_probs[0]) if p > -math.inf and (a != REDUCE or state.open)]
+                successors += [(score + float(log_probs[0, action]), state, action) for action in useful]
+            successors.sort(key=lambda each: -each[0])
+            shifts = [(rank, each) for rank, each in enumerate(successors) if each[2] == SHIFT]
+            generated += [each for number, (rank, each) in enumerate(shifts) if rank < beam or number < fast_track]
+            current = [(p, machine.advance(s, torch.tensor([a]))) for p, s, a in successors[:beam] if a != SHIFT]
+        generated.sort(key=lambda each: -each[0])
+        current = [(score, machine.advance(state, torch.tensor([SHIFT]))) for score, state, _ in generated[:word_beam]]
+    return [score for score, _ in current]
+
+
+@pytest.mark.parametrize(("beam", "word_beam", "fast_track"), [(1, 1, 1), (6, 3, 1), (4, 6, 3), (20, 4, 1)])
+def test_the_batched_beam_is_the_plain_one(beam, word_beam, fast_track):
+    model = small_rnng(True, max_open=4)
+    found = language_model(model, beam=beam, word_beam=word_beam, fast_track=fast_track).surprisals(SENTENCES)
+    for words, surprisals in zip(SENTENCES, found, strict=True):
+        with torch.no_grad():
+            scores = plain_beam(model, words, beam, word_beam, fast_track)
+        assert sum(surprisals) == pytest.approx(-math.log2(sum(map(math.exp, scores))))
+
+
+@EVERY_SHAPE
+def test_importance_sampling_converges_to_the_enumerated_probability(shape):
+    model = with_proposal(shape, max_words=3, **BOUNDED)
+    for words, found in zip(SENTENCES, language_model(model, samples=40_000).score(SENTENCES), strict=True):
+        trees = enumerated(model, words)
+        # Four standard errors, as the effective sample size gives them.
+        assert abs(found.log_prob - math.log(sum(trees.values()))) < 4 / math.sqrt(found.effective_samples) < 0.2
+        assert trees[found.tree] == pytest.approx(max(trees.values()))
+
+
+def test_the_effective_sample_size_is_the_one_that_the_two_distributions_imply():
+    model, words = with_proposal(max_words=3, **BOUNDED), ["b", "a"]
+    joint, proposed = enumerated(model, words), enumerated(model.proposal, words)
+    share = sum(joint.values()) ** 2 / sum(p**2 / proposed[tree] for tree, p in joint.items())
+    (found,) = language_model(model, samples=100_000, flatten=1).score([words])
+    assert found.effective_samples / 100_000 == pytest.approx(share, rel=0.1)
+    assert language_model(model, samples=1).score([words])[0].effective_samples == 1
+
+
+@EVERY_SHAPE
+@torch.no_grad()
+def test_stepping_gives_the_probabilities_of_training(shape, monkeypatch):
+    # So that the stacks are collected many times.
+    monkeypatch.setattr(stacks, "_FIRST_CAPACITY", 4)
+    generative, proposal, sentences = small_rnng(True, shape), small_rnng(False, shape), [list("abbaab"), ["a"]]
+    batch = proposal.collator(sentences)
+    draws = sample_derivations(proposal.network, batch, samples=5, flatten=1, seed=0)
+    derivations = draws.trail.derivations(draws.entries.flatten())
+    trees = [proposal.actions.decode(each, sentences[number // 5]) for number, each in enumerate(derivations)]
+    torch.testing.assert_close(draws.log_probs.flatten(), fast_log_probs(proposal, trees))
+    joint = joint_log_probs(generative.network, batch, draws)
+    torch.testing.assert_close(joint.flatten(), fast_log_probs(generative, trees))
+
+
+@torch.no_grad()
+def test_samples_come_as_often_as_their_flattened_probability_says():
+    model = small_rnng(False, **BOUNDED)
+    draws = sample_derivations(model.network, model.collator([["a"]]), samples=20_000, flatten=0.3, seed=0)
+    stated = dict(zip(draws.entries[0].tolist(), draws.log_probs[0].exp().tolist(), strict=True))
+    assert len(stated) == 7
+    assert {entry: n / 20_000 for entry, n in Counter(draws.entries[0].tolist()).items()} == pytest.approx(
+        stated, abs=0.015
+    )
+    assert sorted(stated.values()) != pytest.approx(sorted(enumerated(model, ["a"]).values()), abs=0.015)
+
+
+def test_no_draw_chooses_an_illegal_action():
+    log_probs, draws = torch.tensor([[0.0, 0.3, 0.0, 0.7, 0.0]]).log(), torch.tensor([0, 0.5, 0.8, 1 - 2**-24])
+    assert choose_by_draws(log_probs, torch.zeros(4, dtype=torch.long), draws).tolist() == [3, 3, 1, 1]
+
+
+def test_greedy_search_takes_the_likeliest_action_at_each_step():
+    model, words = small_rnng(False, seed=3, **BOUNDED), ["a", "b", "a"]
+    derivations, chosen = {tuple(tree_to_actions(t)): p for t, p in enumerated(model, words).items()}, ()
+    while chosen not in derivations:
+        ways = Counter()
+        for actions, probability in derivations.items():
+            if actions[: len(chosen)] == chosen:
+                ways[actions[: len(chosen) + 1]] += probability
+        chosen = max(ways, key=ways.get)
+    assert tuple(tree_to_actions(Parser(model, device="cpu").parse([words, ["b"]])[0])) == chosen
+
+
+@pytest.mark.parametrize("decoder", ["beam", "importance"])
+def test_a_sentences_result_does_not_depend_on_its_batch(decoder):
+    model = with_proposal() if decoder == "importance" else small_rnng(True)
+    scorer = language_model(model, samples=9, beam=7, word_beam=3)
+    for together, words in zip(scorer.score(SENTENCES), SENTENCES, strict=True):
+        (alone,) = scorer.score([words])
+        assert (together.tree, together.log_prob) == (alone.tree, pytest.approx(alone.log_prob))
+
+
+@pytest.mark.parametrize("favourite", [REDUCE, SHIFT, NT])
+@pytest.mark.parametrize("decoder", ["greedy", "beam", "importance"])
+def test_search_ends_with_a_tree_whichever_action_a_model_insists_on(decoder, favourite):
+    model = with_proposal(max_open=12)
+    with torch.no_grad():
+        for each in (model, model.proposal):
+            each.network.float().action_layer.bias[favourite] = 200
+    model, search = (model.proposal, None) if decoder == "greedy" else (model, SearchOptions(beam=5, samples=5))
+    trees = Parser(model, decoder=decoder, device="cpu", search=search).parse(SENTENCES)
+    for tree, words in zip(trees, SENTENCES, strict=True):
+        assert_well_formed(tree, words)
+        assert most_open(tree) <= 12
+
+
+@EVERY_SHAPE
+@torch.no_grad()
+def test_generated_sentences_come_as_often_as_their_probability_says(shape):
+    model = small_rnng(True, shape, words=("a",), labels=("A",), max_open=1, max_words=2)
+    expected = {
+        (tuple(model.actions.encode(tree)), tuple(model.collator.lexicon.encode(words))): probability
+        for words in all_sentences(model)
+        for tree, probability in enumerated(model, words).items()
+    }
+    drawn = generate(model.network, 6_000, np.random.default_rng(0), 200)
+    counts = Counter((tuple(each.derivation), tuple(each.words)) for each in drawn)
+    assert {key: counts[key] / 6_000 for key in expected} == pytest.approx(expected, abs=0.025)
+    for derivation, words, log_prob in drawn[:50]:
+        assert math.exp(log_prob) == pytest.approx(expected[tuple(derivation), tuple(words)])
