@@ -7,16 +7,16 @@ model:
       layers: 1
       dropout: 0.2
     optimizer:
-      lr: 5.0e-3
+      lr: 8.0e-3
       schedule: linear
-      warmup_steps: 50
+      warmup_steps: 100
 data:
   class_path: TreebankDataModule
   init_args:
     name: craft
     batch_tokens: 800
 trainer:
-  max_epochs: 6
+  max_epochs: 5
   # On a slower machine, or a larger treebank, the schedule ends sooner.
   max_time: "00:00:12:00"
   gradient_clip_val: 5.0

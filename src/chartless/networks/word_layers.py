@@ -10,7 +10,7 @@ _CUTOFFS = (500, 2_500, 20_000)
 def embedding(count: int, width: int) -> nn.Embedding:
     table = nn.Embedding(count, width)
     # Adam would take long to move vectors as large as torch's default.
-    nn.init.normal_(table.weight, std=0.2)
+    nn.init.normal_(table.weight, std=0.5)
     return table
 
 

@@ -1,0 +1,3 @@
+# Stack on a generative rnng- config for its interpolated Kneser-Ney 5-gram baseline.
+model:
+  class_path: KneserNey
