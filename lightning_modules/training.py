@@ -13,6 +13,7 @@ from torch import Tensor
 from chartless.encoding.subwords import WordTokenizer
 from chartless.errors import InputError
 from chartless.inference.model import Model, described_model
+from chartless.inference.provenance import record_provenance
 from chartless.lightning_modules.optimization import OptimizerOptions, Schedule, adamw
 from chartless.networks.encoder import EncoderOptions
 from chartless.networks.transformer import TransformerOptions
@@ -95,11 +96,13 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
             cast(Any, model.network).encoder.freeze_embeddings()
 
     def configure_model(self) -> None:
-        grammar = self._grammar
         if self._model is not None:
             self._check_data()
         elif self._is_fitting:
-            self.adopt(self.new_grammar_model(grammar) if grammar else self.new_model(self._data.trees("train")))
+            grammar = self._grammar
+            trees = [] if grammar else self._data.trees("train")
+            model = self.new_grammar_model(grammar) if grammar else self.new_model(trees)
+            self.adopt(record_provenance(model, trees, getattr(self._data, "name", None)))
 
     def on_fit_start(self) -> None:
         if any(isinstance(each, StochasticWeightAveraging) for each in cast(Any, self.trainer).callbacks):

@@ -1,0 +1,1 @@
+"""The settings of the cells of Khalighinejad et al."""

@@ -1,0 +1,1 @@
+"""The published tables: their cells, running the missing ones, and printing ours beside theirs."""
