@@ -26,6 +26,37 @@ def test_spans_and_nltk():
     assert tree.to_nltk() == nltk.Tree.fromstring(OWLS)
 
 
+@given(random_trees(ANY_WORD.filter(lambda word: not word.isspace())))
+def test_a_tree_comes_back_from_nltk_with_its_words_as_given(tree):
+    assert Tree.from_nltk(tree.to_nltk()) == tree
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        nltk.Tree.fromstring("( (S (NP-SBJ=2 (NNS Owls)) (VP (VBP hunt) (NP (-NONE- *T*-1)))))"),
+        nltk.ParentedTree.fromstring(OWLS.replace("TOP", "ROOT")),
+        nltk.Tree(nltk.Nonterminal("S"), [nltk.Tree("NP", [("Owls", "NNS")]), nltk.Tree("VP", [("hunt", "VBP")])]),
+    ],
+)
+def test_nltk_trees_are_cleaned_as_files_are(source):
+    assert str(Tree.from_nltk(source)) == OWLS
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (OWLS, "expected an nltk.Tree, not str"),
+        (nltk.Tree.fromstring("(NP the (NN owl))"), "'the' is not a word with a tag"),
+        (nltk.Tree("NN", [7]), "7 is not a word with a tag"),
+        (nltk.Tree.fromstring("(NP (DT ) (NN owl))"), r"\(DT \) has no word"),
+    ],
+)
+def test_a_faulty_nltk_tree_is_refused(source, message):
+    with pytest.raises(InputError, match=message):
+        Tree.from_nltk(source)
+
+
 def test_a_unary_chain_is_one_label_outermost_first():
     assert join_chains(tree_of("(SBAR (S (VP (VB go) (NP (NN home)))))")) == {(0, 2): "SBAR S VP", (1, 2): "NP"}
 
@@ -49,6 +80,10 @@ def test_nothing_recurses_at_the_depth_limit_and_deeper_is_refused():
     tree = tree_of(text)
     assert str(binarize(tree)) == f"(TOP {text})"
     assert pickle.loads(pickle.dumps(tree)) in {tree}
+    assert Tree.from_nltk(tree.to_nltk()) == tree
+    assert Tree.from_nltk(nltk.Tree("TOP", [])).words == ()
+    with pytest.raises(InputError, match="nested more than 5,000 deep"):
+        Tree.from_nltk(nltk.Tree("X", [tree.to_nltk()]))
     with pytest.raises(InputError, match="nested more than 5,000 deep"):
         trees_of(f"(X {text})")
 

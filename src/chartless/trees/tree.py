@@ -67,6 +67,17 @@ class Tree:
             del stack[len(stack) - closed :]
         return stack[0]
 
+    @staticmethod
+    def from_nltk(tree: Any) -> "Tree":
+        """Return an `nltk.Tree` as a `Tree`, cleaned as `read_trees` would. Its words stay as they are given.
+
+        Raises:
+            InputError: A word has no tag, or a tag no word.
+        """
+        from chartless.trees.nltk_trees import from_nltk
+
+        return from_nltk(tree)
+
     def brackets(self) -> str:
         """Return the bracketed form without `TOP`."""
         parts = []
@@ -82,6 +93,12 @@ class Tree:
 
     def __repr__(self) -> str:
         return f"<Tree {self}>"
+
+    def _repr_svg_(self) -> str | None:
+        """Jupyter shows this."""
+        from chartless.trees.drawing import as_svg
+
+        return as_svg(self) if self.words else None
 
     def leaves(self) -> Iterator[tuple[list[str], str, str, int]]:
         """Yield for each word the labels that open before it, its tag, itself, and how many phrases close after it."""
