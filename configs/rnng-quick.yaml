@@ -8,6 +8,7 @@ model:
       dropout: 0.2
     optimizer:
       lr: 8.0e-3
+      weight_decay: 0.1
       schedule: linear
       warmup_steps: 100
 data:
@@ -16,7 +17,7 @@ data:
     name: craft
     batch_tokens: 800
 trainer:
-  max_epochs: 5
+  max_epochs: 4
   # On a slower machine, or a larger treebank, the schedule ends sooner.
   max_time: "00:00:12:00"
   gradient_clip_val: 5.0

@@ -13,7 +13,6 @@ from chartless.lightning_modules.variants import CopyGate, SharedGradientDecodin
 from chartless.networks.encoder import EncoderOptions
 from chartless.networks.factored_attention import FactoredAttentionOptions
 from chartless.networks.heads import HeadOptions
-from chartless.networks.kneser_ney import NGramOptions
 from chartless.networks.lstm_language_model import LSTMOptions
 from chartless.networks.rnng import GenerativeOptions, RNNGOptions
 from chartless.networks.span_networks import GradientOptions
@@ -35,7 +34,6 @@ __all__ = [
     "LSTMLanguageModel",
     "LSTMOptions",
     "MaskedLanguageModel",
-    "NGramOptions",
     "OptimizerOptions",
     "ParserModule",
     "RNNGOptions",

@@ -78,15 +78,17 @@ class KneserNey(SequenceModule):
     """An interpolated Kneser-Ney n-gram model. It is counted as `fit` starts, which then validates it and ends.
 
     Args:
-        network: Its order.
+        order: A word is predicted from one word fewer than this.
         min_count: A rarer word is replaced by its class.
     """
 
     network_type = KneserNeyNetwork
 
-    def __init__(self, *, network: NGramOptions = NGramOptions(), min_count: int = 2) -> None:
-        super().__init__(network=as_options(NGramOptions, network), min_count=min_count, optimizer=AdamOptions())
-        del self.hparams["optimizer"], self._hparams_initial["optimizer"]
+    def __init__(self, *, order: int = NGramOptions.order, min_count: int = 2) -> None:
+        super().__init__(network=NGramOptions(order=order), min_count=min_count, optimizer=AdamOptions())
+        for stored in (self.hparams, self._hparams_initial):
+            stored.clear()
+            stored.update(order=order, min_count=min_count)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

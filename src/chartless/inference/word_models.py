@@ -100,7 +100,8 @@ class RNNGModel:
             raise InputError(f"the proposal must be trained on the same labels; only one has {min(differing)!r}")
         if proposal.actions.max_open != self.actions.max_open:
             raise InputError(f"the proposal's max_open is {proposal.actions.max_open}, not {self.actions.max_open}")
-        self.proposal, self.network.proposal = proposal, proposal.network.requires_grad_(False).eval()
+        self.proposal = proposal
+        self.network.proposal = proposal.network.requires_grad_(False).train(self.network.training)
 
     def check_length(self, words: Sequence[str]) -> None:
         if len(words) > self.actions.max_words:

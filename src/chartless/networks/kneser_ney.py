@@ -18,17 +18,11 @@ _FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
 
 @dataclass(frozen=True, kw_only=True)
 class NGramOptions:
-    """An n-gram model's shape.
-
-    Args:
-        order: A word is predicted from one word fewer than this.
-    """
-
     order: int = 5
 
     def __post_init__(self) -> None:
         if not 0 < self.order <= 20:
-            raise InputError(f"network.order must be from 1 to 20, not {self.order}")
+            raise InputError(f"order must be from 1 to 20, not {self.order}")
 
 
 class _Table(nn.Module):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -116,12 +116,6 @@ class RNNG(nn.Module):
         else:
             self.register_buffer("stand_ins", torch.arange(words))
         self.proposal: RNNG | None = None
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        if self.proposal:
-            self.proposal.eval()
-        return self
 
     def forward(self, batch: WordBatch) -> Tensor:
         """Return the log-probability of each gold derivation, `(sentences,)`."""
