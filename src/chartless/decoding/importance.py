@@ -1,8 +1,7 @@
 """Derivations from a discriminative RNNG: its greedy one, or samples that a generative RNNG then weighs."""
 
 import math
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +58,8 @@ def greedy_derivations(network: RNNG, batch: WordBatch) -> list[list[int]]:
 
 def sample_derivations(network: RNNG, batch: WordBatch, *, samples: int, flatten: float, seed: int) -> Draws:
     """Sample with the logits times `flatten`. A sentence's draws depend on it and the seed, and not on its batch."""
-    sources = [np.random.default_rng([seed, _digest(words)]) for words in batch.sentences]
+    sentences = zip(batch.words.tolist(), batch.lengths.tolist(), strict=True)
+    sources = [np.random.default_rng([seed, length, *words[:length]]) for words, length in sentences]
 
     def choose(log_probs: Tensor, rows: Tensor, running: Tensor) -> Tensor:
         uniform = torch.from_numpy(np.concatenate([source.random(samples, np.float32) for source in sources]))
@@ -95,7 +95,8 @@ def joint_log_probs(network: RNNG, batch: WordBatch, draws: Draws) -> Tensor:
         totals, shifts = totals[rows] + log_probs[rows, actions], (actions == SHIFT).nonzero().squeeze(1)
         totals[shifts] += machine.word_log_probs(states, vectors, rows[shifts])
         found.append(totals)
-        going = (~(states := states.select(rows)).ended_by(actions)).nonzero().squeeze(1)
+        states = states.select(rows)
+        going = (~states.ended_by(actions)).nonzero().squeeze(1)
         states, totals = machine.keep_only(machine.advance(states.select(going), actions[going])), totals[going]
     return torch.cat(found)[draws.entries]
 
@@ -122,7 +123,3 @@ def _draw(
         states, before = machine.keep_only(machine.advance(states.select(going), step.actions[going])), before[going]
         running, rows = running[goes_on[way]], (goes_on.cumsum(0) - 1)[way[goes_on[way]]]
     return Draws(steps, trail, entries.view(-1, samples), totals.view(-1, samples))
-
-
-def _digest(words: Sequence[str]) -> int:
-    return zlib.crc32(" ".join(words).encode())
