@@ -1,5 +1,5 @@
 # Masked-LM pretraining at the paper's size (appendix E): 500,000 sentences, about 4,096 to an update.
-# The paper gives no length for it, so the 5,000 steps are ours. Fine-tune with --model.encoder.pretrained RUN.
+# It gives no length, dropout or clipping, so those are ours. Fine-tune with --model.encoder.pretrained RUN.
 model:
   class_path: MaskedLanguageModel
   init_args:

@@ -1,1 +1,1 @@
-"""The published tables: their cells, running the missing ones, and printing ours beside theirs."""
+"""The published tables: their cells, training the missing ones, and printing our figures beside theirs."""

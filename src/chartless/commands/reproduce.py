@@ -1,0 +1,188 @@
+"""Run a published table's missing cells, and print our figures beside the published ones."""
+
+import argparse
+import hashlib
+import io
+import json
+import logging
+import math
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import get_args
+
+from chartless.commands import experiment
+from chartless.commands.runs import Run
+from chartless.commands.sources import flags_of
+from chartless.errors import InputError
+from chartless.reproduce.catalogue import TABLES, find_table
+from chartless.reproduce.cells import Job, Plan, Scale, Table
+from chartless.reproduce.pages import as_markdown, rendered
+from chartless.reproduce.records import Records, write_whole
+from chartless.reproduce.treebanks import OPEN, TREEBANKS
+
+logger = logging.getLogger(__name__)
+
+_COMMITTED = Path("benchmarks", "results")
+_ONE_DEVICE = "a cell trains on one device; start a process for each, and they share the cells out"
+# The flags of `fit` that are set for each cell, and what to do instead.
+_RESERVED = {
+    "--output": "use --runs",
+    "--resume": "cells resume by themselves",
+    "--seed_everything": "use --seeds",
+    "--trainer.max_time": "use --minutes",
+    "--trainer.devices": _ONE_DEVICE,
+    "--trainer.num_nodes": _ONE_DEVICE,
+    "--wandb.mode": "use --wandb",
+    "--data.root": "use --treebank NAME=FOLDER",
+}
+
+
+def main(command: str, arguments: list[str]) -> int:
+    options = _parse(command, arguments)
+    results = options.results or (_COMMITTED if _COMMITTED.is_dir() else options.runs / "results")
+    if options.render:
+        _render(options.render, results)
+        return 0
+    roots = _roots(options.treebank)
+    table, plan = find_table(options.table, options.scale, list(roots))
+    setting = _setting(options)
+    records = Records(results / setting)
+    missing = _missing(table, plan, records, options)
+    whole = True
+    if missing and not options.no_train:
+        supplied = {name: root for name, root in roots.items() if root}
+        _check_supplied([job for job, _ in missing], supplied)
+        from chartless.reproduce.runner import Runner
+
+        logger.info("%d cell(s) to run in %s", len(missing), options.runs / setting)
+        runner = Runner(
+            scale=plan.scale,
+            records=records,
+            runs=(options.runs / setting).absolute(),
+            command=_run,
+            resumable=lambda folder: Run(folder).checkpoint.is_file(),
+            roots=supplied,
+            overrides=options.overrides,
+            minutes=options.minutes,
+            wandb=options.wandb,
+        )
+        whole = runner.complete(missing)
+    _print(table, plan, records, options)
+    return 0 if whole else 1
+
+
+def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog=f"chartless {command}",
+        usage="%(prog)s TABLE [options] [-- arguments for every fit]\n       %(prog)s --render PAGE...",
+        description=__doc__,
+        epilog="tables:\n" + "\n".join(f"  {name:<17}{table.title}" for name, table in TABLES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("table", metavar="TABLE", nargs="?", help="one of those below")
+    add(
+        "--scale", choices=get_args(Scale), default="cpu", help="minutes a cell on a core or a GPU, or the paper's size"
+    )
+    add("--seeds", type=int, default=1, metavar="N", help="run each cell with the seeds 0 to N - 1 (default: 1)")
+    add("--no-train", action="store_true", help="only print what has been recorded")
+    add("--treebank", action="append", default=[], metavar="NAME[=FOLDER]", help="one to run on; may be repeated")
+    add("--cells", action="append", metavar="PATTERN", help="run only these, such as '*-800'; may be repeated")
+    add("--minutes", type=float, metavar="M", help="train each cell for at most so long")
+    add("--wandb", choices=("disabled", "offline", "online"), default="disabled", help="default: disabled")
+    add("--runs", type=Path, default=Path("runs/reproduce"), metavar="FOLDER", help="default: %(default)s")
+    add("--results", type=Path, metavar="FOLDER", help=f"default: {_COMMITTED} if it exists, or else RUNS/results")
+    add("--render", type=Path, nargs="+", metavar="PAGE", help="rewrite the marked tables in these Markdown files")
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options = parser.parse_args(arguments[:end], argparse.Namespace(overrides=arguments[end + 1 :]))
+    if (options.table is None) == (options.render is None):
+        parser.error(f"give either --render or a TABLE: {', '.join(TABLES)}")
+    if options.seeds < 1 or not (options.minutes is None or 0 < options.minutes < math.inf):
+        raise InputError("--seeds and --minutes must be positive")
+    for flag in sorted(flags_of(options.overrides) & _RESERVED.keys()):
+        raise InputError(f"{flag} cannot be passed on to fit: {_RESERVED[flag]}")
+    return options
+
+
+def _roots(given: Sequence[str]) -> dict[str, str]:
+    """Return each treebank's folder, or an empty string if it has none."""
+    roots = {}
+    for name, joined, root in (each.partition("=") for each in given):
+        if joined and not os.path.isdir(root := os.path.expanduser(root)):
+            raise InputError(f"--treebank {name}: {root!r} is not a folder")
+        roots[name.lower()] = root and os.path.abspath(root)
+    return roots
+
+
+def _setting(options: argparse.Namespace) -> str:
+    """Name the folder of the runs and records. Changed cells get their own, and so never pass for the table's."""
+    if not options.overrides and options.minutes is None:
+        return str(options.scale)
+    digest = hashlib.sha256(json.dumps([options.minutes, options.overrides]).encode())
+    for value in (each.partition("=")[2] if each.startswith("-") else each for each in options.overrides):
+        if os.path.isfile(value):
+            digest.update(Path(value).read_bytes())
+    return f"{options.scale}-{digest.hexdigest()[:8]}"
+
+
+def _missing(table: Table, plan: Plan, records: Records, options: argparse.Namespace) -> list[tuple[Job, int]]:
+    jobs = list(table.jobs(plan))
+    for job in jobs:
+        # A damaged record is reported now, and not after hours of training.
+        records.figures(job.name)
+    for pattern in options.cells or ():
+        if not any(fnmatchcase(job.name, pattern) for job in jobs):
+            raise InputError(f"no cell matches {pattern}; the cells are {', '.join(job.name for job in jobs)}")
+    chosen = [job for job in jobs if any(fnmatchcase(job.name, pattern) for pattern in options.cells or ["*"])]
+    return [(job, seed) for seed in range(options.seeds) for job in chosen if not records.path(job.name, seed).exists()]
+
+
+def _check_supplied(jobs: Sequence[Job], roots: Mapping[str, str]) -> None:
+    needed = dict.fromkeys(job.treebank for job in jobs if job.treebank not in (*OPEN, *roots))
+    if lacking := [f"  --treebank {name}=FOLDER: {TREEBANKS[name].supply}" for name in needed if name]:
+        instead = " or ".join(f"--treebank {name}" for name in OPEN)
+        advice = f"Or run on an open treebank with {instead}, or print the published figures with --no-train."
+        raise InputError("\n".join(["these treebanks cannot be downloaded; supply any of them:", *lacking, advice]))
+
+
+def _run(arguments: Sequence[str]) -> str:
+    with redirect_stdout(io.StringIO()) as output:
+        try:
+            status = experiment.main(arguments[0], list(arguments[1:]))
+        except OSError as error:
+            raise InputError(str(error)) from None
+    if status > 128:
+        raise SystemExit(status)
+    if status:
+        raise InputError(f"chartless {arguments[0]} ended with status {status}")
+    return output.getvalue()
+
+
+def _print(table: Table, plan: Plan, records: Records, options: argparse.Namespace) -> None:
+    grids = as_markdown(table, plan, records)
+    changes = [*(["--minutes", f"{options.minutes:g}"] if options.minutes else []), *options.overrides]
+    changed = f", changed by {shlex.join(changes)}" if changes else ""
+    print(f"{table.title}\nScale: {plan.scale}{changed}\n\n{grids}\n")
+    print(
+        "Published figures are in round brackets, or in columns of their own. ± is the standard deviation over n seeds."
+    )
+    print(table.note)
+    if records.hardware:
+        print(f"From the records in {records.folder}, made on: {'; '.join(sorted(records.hardware))}.")
+
+
+def _render(pages: Sequence[Path], results: Path) -> None:
+    if not results.is_dir():
+        raise InputError(f"{results}: no such folder of records; give it as --results")
+    for page in pages:
+        try:
+            text = page.read_bytes().decode()
+        except UnicodeDecodeError:
+            raise InputError(f"{page}: the text is not UTF-8") from None
+        if (current := rendered(text, results, str(page))) != text:
+            write_whole(page.resolve(), current)
+            logger.info("updated %s", page)

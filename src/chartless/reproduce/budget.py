@@ -1,0 +1,61 @@
+"""A clock that ends a cell's training, and notes what it cost."""
+
+import json
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import Timer
+
+from chartless.inference.hardware import describe_device
+from chartless.reproduce.records import origin, write_whole
+
+
+class Budget(Timer):
+    """Counts processor time on a CPU, so that other work takes none of it, and wall-clock time elsewhere.
+
+    A checkpoint holds the counts, so a resumed run gets only the time that is left.
+
+    Args:
+        minutes: When to stop. If unset, it only counts.
+        report: The file, in the run's folder, that gets the cost once training has ended.
+    """
+
+    def __init__(self, minutes: float | None, report: str) -> None:
+        super().__init__(None if minutes is None else timedelta(minutes=minutes), verbose=False)
+        self.report = report
+        self._sentences, self._seconds = 0, 0.0
+        self._clock: Callable[[], float] | None = None
+        self._started = 0.0
+
+    def time_elapsed(self, stage: str = "train") -> float:
+        return self._seconds + (self._clock() - self._started if self._clock else 0.0)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._clock = time.process_time if pl_module.device.type == "cpu" else time.monotonic
+        self._started = self._clock()
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        self._sentences += len(batch.sentences)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._seconds, self._clock = self.time_elapsed(), None
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        figures = {
+            "sentences": self._sentences,
+            "parameters": sum(weight.numel() for weight in pl_module.parameters()),
+            "steps": trainer.global_step,
+            "minutes": round(self.time_elapsed() / 60, 2),
+        }
+        cost = {"origin": origin(describe_device(trainer.strategy.root_device)), "figures": figures}
+        write_whole(Path(trainer.default_root_dir, self.report), json.dumps(cost) + "\n")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.time_elapsed(), "sentences": self._sentences}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._seconds, self._sentences = state_dict["seconds"], state_dict["sentences"]

@@ -1,0 +1,51 @@
+"""Keeping the tables in a Markdown page current with the records."""
+
+import re
+from pathlib import Path
+
+from chartless.errors import InputError
+from chartless.reproduce.catalogue import find_table
+from chartless.reproduce.cells import Plan, Table
+from chartless.reproduce.records import Records
+
+_START, _END = re.compile(r"<!-- reproduce (.*?) -->"), "<!-- end -->"
+_FORM = "<!-- reproduce TABLE SCALE [PART] -->"
+
+
+def as_markdown(table: Table, plan: Plan, records: Records, part: str | None = None) -> str:
+    grids = table.parts(plan, records)
+    if part is not None and part not in grids:
+        raise InputError(f"the table has no part {part}; choose from {', '.join(grids)}")
+    return "\n\n".join(str(grid) for name, grid in grids.items() if grid.rows and part in (None, name))
+
+
+def rendered(text: str, results: Path, source: str) -> str:
+    """Return a page with its tables made anew. Each lies between a marker's line and the line `<!-- end -->`."""
+    lines: list[str] = []
+    opened, fenced = 0, False
+    for number, line in enumerate(text.splitlines(keepends=True), 1):
+        fenced ^= line.startswith("```")
+        marker = None if fenced else _START.fullmatch(line.rstrip())
+        if marker and opened:
+            break
+        if not opened or line.rstrip() == _END:
+            lines.append(line)
+            opened = 0
+        if marker:
+            try:
+                table = _marked(marker[1].split(), results)
+            except InputError as error:
+                raise InputError(f"{source}, line {number}: {error}") from None
+            # Without the blank lines, some renderers take the comments for part of the table.
+            lines.append(f"\n{table}\n\n".replace("\n", "\r\n" if line.endswith("\r\n") else "\n"))
+            opened = number
+    if opened:
+        raise InputError(f"{source}, line {opened}: the marker has no {_END}")
+    return "".join(lines)
+
+
+def _marked(words: list[str], results: Path) -> str:
+    if len(words) not in (2, 3):
+        raise InputError(f"a marker has the form {_FORM}")
+    name, scale, *part = words
+    return as_markdown(*find_table(name, scale), Records(results / scale), *part)

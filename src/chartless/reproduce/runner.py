@@ -1,0 +1,182 @@
+"""Running the cells that have no record yet, in any number of processes."""
+
+import json
+import logging
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from chartless.errors import InputError, first_line
+from chartless.inference.hardware import choose_device, describe_device
+from chartless.reproduce.cells import Cell, Job, Race, Scale
+from chartless.reproduce.records import Records, origin, seeded
+from chartless.reproduce.timing import run_race
+from chartless.speed.report import PLOT
+
+logger = logging.getLogger(__name__)
+
+# In a cell's run: a mark that the folder is ours, and the file that is written when training has ended.
+_BEGUN, _COST = ".cell", "cost.json"
+_POLL_SECONDS = 2.0
+
+
+@dataclass(kw_only=True)
+class Runner:
+    """Trains, scores and records cells.
+
+    A process holds a lock on a cell while it works on it. The system frees the lock if the process dies, and whoever
+    takes it next goes on from the cell's checkpoint.
+
+    Attributes:
+        command: Runs a `chartless` command and returns what it printed. It raises if the command fails.
+        resumable: Tells whether a run has a checkpoint.
+        roots: The folder of each treebank that the user has supplied.
+        overrides: More arguments for every `fit`.
+        minutes: Replaces every cell's own time budget.
+    """
+
+    scale: Scale
+    records: Records
+    runs: Path
+    command: Callable[[Sequence[str]], str]
+    resumable: Callable[[Path], bool]
+    roots: Mapping[str, str]
+    overrides: Sequence[str] = ()
+    minutes: float | None = None
+    wandb: str = "disabled"
+    _failed: set[str] = field(default_factory=set)
+
+    def complete(self, jobs: Sequence[tuple[Job, int]]) -> bool:
+        """See that each job has a record for its seed, whichever process makes it. Returns whether none failed."""
+        pending, waiting, whole = list(jobs), False, True
+        while pending:
+            for job, seed in pending:
+                try:
+                    self._record(job, seed)
+                except Timeout:
+                    continue
+                except (InputError, RuntimeError) as error:
+                    # Such as a loss that diverges, or a GPU's memory running out: the other cells may still do.
+                    cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {first_line(error)}"
+                    logger.error("%s failed: %s", seeded(job.name, seed), cause)
+                    whole = False
+                pending.remove((job, seed))
+                waiting = False
+                break
+            else:
+                if not waiting:
+                    logger.info("waiting for other processes, with %d cell(s) to go", len(pending))
+                waiting = True
+                time.sleep(_POLL_SECONDS)
+        return whole
+
+    def _record(self, job: Job, seed: int) -> None:
+        with self._lock(job, seed):
+            if self.records.path(job.name, seed).exists():
+                return
+            if isinstance(job, Race):
+                self._race(job, seed)
+                return
+            cost = self._train(job, seed)
+            scoring = ["--output", str(self._folder(job, seed)), *self._root(job), *self._logging("disabled")]
+            if job.proposal:
+                scoring += ["--model.proposal", str(self._trained(job.proposal, seed))]
+            figures = cost["figures"]
+            for stage in ("validate", "test") if job.tested else ("validate",):
+                logger.info("%s: %s", seeded(job.name, seed), stage)
+                figures |= json.loads(self.command([stage, *scoring, "--trainer.callbacks", "null"]))
+            self.records.write(job.name, seed, self._arguments(job, seed), cost["origin"], figures)
+
+    def _race(self, race: Race, seed: int) -> None:
+        runs = {name: self._trained(cell, seed) for name, cell in race.models.items()}
+        device, folder = choose_device("cpu" if self.scale == "cpu" else "auto"), self._folder(race, seed)
+        logger.info("%s: timing on %s", folder.name, describe_device(device))
+        figures = run_race(race, runs, self.roots.get(race.treebank or ""), device, folder)
+        if (folder / PLOT).exists():
+            self.records.folder.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(folder / PLOT, self.records.path(race.name, seed).with_suffix(".png"))
+        arguments = [*(run.name for run in runs.values()), *self.overrides]
+        self.records.write(race.name, seed, arguments, origin(describe_device(device)), figures)
+
+    def _trained(self, cell: Cell, seed: int) -> Path:
+        """Return the run of a cell that another needs. It is trained if it is not here, even if it has a record."""
+        folder = self._folder(cell, seed)
+        if not (folder / _COST).exists():
+            with self._lock(cell, seed):
+                self._train(cell, seed)
+        return folder
+
+    def _train(self, cell: Cell, seed: int) -> dict[str, Any]:
+        """Bring a cell's training to its end, from wherever it stands, and return what it cost."""
+        folder = self._folder(cell, seed)
+        if folder.name in self._failed:
+            raise InputError(f"{folder.name} could not be trained")
+        if not (folder / _COST).exists():
+            if cell.starts_from:
+                self._trained(cell.starts_from, seed)
+            # On a CPU the budget is in minutes of one core, and more threads would get less done in it.
+            one_core = self.scale == "cpu" and cell.minutes is not None
+            self._failed.add(folder.name)
+            with _threads(1 if one_core else torch.get_num_threads()):
+                self.command(["fit", *self._fit_arguments(cell, seed, one_core), "--output", str(folder)])
+            self._failed.remove(folder.name)
+        return dict(json.loads((folder / _COST).read_bytes()))
+
+    def _fit_arguments(self, cell: Cell, seed: int, on_cpu: bool) -> list[str]:
+        folder = self._folder(cell, seed)
+        if not (folder / _BEGUN).exists() and any(folder.glob("*")):
+            raise InputError(f"{folder} was not made by reproduce; choose another folder as --runs")
+        shared = [*self._root(cell), *self._logging(self.wandb), "--trainer.default_root_dir", str(folder)]
+        if self.resumable(folder):
+            logger.info("%s: resuming", folder.name)
+            return ["--resume", *shared]
+        logger.info("%s: training", folder.name)
+        # An attempt that ended before its first checkpoint may have left a model, which `fit` would not replace.
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _BEGUN).touch()
+        settings = {"minutes": self.minutes or cell.minutes, "report": _COST}
+        budget = {"class_path": "chartless.reproduce.budget.Budget", "init_args": settings}
+        return [
+            *self._arguments(cell, seed),
+            *shared,
+            *("--seed_everything", str(seed), "--wandb.name", f"{self.runs.name}/{folder.name}"),
+            *("--trainer.devices", "1", "--trainer.num_nodes", "1", *(("--trainer.accelerator", "cpu") * on_cpu)),
+            *("--trainer.max_time", "null", f"--trainer.callbacks+={json.dumps(budget)}"),
+        ]
+
+    def _arguments(self, cell: Cell, seed: int) -> list[str]:
+        start = ["--model.encoder.pretrained", str(self._folder(cell.starts_from, seed))] if cell.starts_from else []
+        return [*cell.arguments, *start, *self.overrides]
+
+    def _root(self, cell: Cell) -> list[str]:
+        root = self.roots.get(cell.treebank or "")
+        return ["--data.root", root] if root else []
+
+    def _logging(self, wandb: str) -> list[str]:
+        return ["--wandb.mode", wandb, "--trainer.enable_progress_bar", str(sys.stderr.isatty()).lower()]
+
+    def _folder(self, job: Job, seed: int) -> Path:
+        return self.runs / seeded(job.name, seed)
+
+    def _lock(self, job: Job, seed: int) -> Any:
+        """Return a lock that raises `Timeout` at once if another process holds it."""
+        return FileLock(self.runs / ".locks" / seeded(job.name, seed), timeout=0)
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
