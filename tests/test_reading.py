@@ -92,6 +92,21 @@ def test_nothing_is_dropped_silently(cli, text, warning):
     assert warning in result.err
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("(S (N a) (V b))\n(S (N c) (V d)\n(S (N e) (V f)))", 3),
+        ("  (S\n    (NP (N a)\n    (V b))\n\n  (S\n    (N c)\n    (V d)))", 5),
+        ("(S\n  (NP (N a))\n  (V b))\n(S (N c)\n  (V d))", None),
+        ("(TOP (S (N a)\n(V b)))", None),
+    ],
+)
+def test_bracket_errors_that_cancel_across_rootless_trees_are_reported(cli, text, line):
+    result = cli("treebank", stdin=text)
+    assert result.status == 0
+    assert re.findall(r"first line (\d+).*the one above lacks a '\)'", result.err) == ([str(line)] if line else [])
+
+
 @given(random_trees(), st.data())
 def test_layout_does_not_matter(tree, data):
     gaps = st.sampled_from([" ", "\n", "\t", " \n  ", " \u2003 "])
@@ -162,6 +177,7 @@ def test_published_treebanks_load_whole(pattern, opening, caplog):
     for path in paths:
         caplog.clear()
         trees = list(read_trees(path))
+        assert "unindented" not in caplog.text
         skipped = sum(map(int, re.findall(r"skipped (\d+) tree", caplog.text)))
         assert len(trees) + skipped == len(re.findall(opening, path.read_text(encoding="utf-8"), re.MULTILINE))
         if path.suffix == ".psd":

@@ -2,16 +2,26 @@
 
 import csv
 import json
+import logging
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from chartless.errors import InputError
 from chartless.files import Source, read_lines, source_name
 
+logger = logging.getLogger(__name__)
+
 # What a file may call each column, the preferred name first.
-_GOOD = ("sentence_good", "good", "grammatical", "acceptable")
-_BAD = ("sentence_bad", "bad", "ungrammatical", "unacceptable")
+_GOOD = ("sentence_good", "good_sentence", "good", "grammatical", "acceptable")
+_BAD = ("sentence_bad", "bad_sentence", "bad", "ungrammatical", "unacceptable")
 _GROUP = ("uid", "group", "condition", "phenomenon")
+_HEADER_NEEDED = f"a header must name the columns {_GOOD[0]} and {_BAD[0]}"
+_EXPECTED = "expected a good and a bad sentence a line, with a tab between them"
+# A header is looked for in this many rows, under any title.
+_TOP_ROWS = 6
+# JSON can spell half a character, which could never be printed.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Pair(NamedTuple):
@@ -23,16 +33,24 @@ class Pair(NamedTuple):
     place: str
 
 
+class _Row(NamedTuple):
+    place: str
+    cells: list[str]
+
+
 def read_pairs(source: Source, encoding: str | None = None) -> list[Pair]:
+    """Return a file's pairs, of which there is at least one, or raise `InputError` with the line and the cause."""
     name = source_name(source)
     lines = [(f"{name}, line {number}", text) for number, text in read_lines(source, encoding) if text.strip()]
-    is_json = bool(lines) and lines[0][1].lstrip().startswith("{")
+    is_json = bool(lines) and re.match(r'\s*\{\s*("|$)', lines[0][1])
     pairs = list(_from_json(lines) if is_json else _from_tsv(lines))
     if not pairs:
-        raise InputError(f"{name} has no pairs; expected a good and a bad sentence a line, with a tab between them")
+        raise InputError(f"{name} has no pairs; {_EXPECTED}, or one JSON object a line")
     for pair in pairs:
         if not (pair.good and pair.bad):
             raise InputError(f"{pair.place}: the {'bad' if pair.good else 'good'} sentence is missing")
+        if _SURROGATE.search(pair.good + pair.bad + pair.group):
+            raise InputError(f"{pair.place}: the text is not valid Unicode")
     return pairs
 
 
@@ -49,33 +67,59 @@ def _from_json(lines: Sequence[tuple[str, str]]) -> Iterator[Pair]:
 
 
 def _from_tsv(lines: Sequence[tuple[str, str]]) -> Iterator[Pair]:
-    rows = [(place, cells) for place, text in lines if any(cells := _cells(text))]
-    # A title has text in its first cell alone.
-    if rows and not any(rows[0][1][1:]):
-        del rows[0]
-    header = [_column_name(cell) for cell in rows[0][1]] if rows else []
-    columns = [next((header.index(n) for n in names if n in header), None) for names in (_GOOD, _BAD, _GROUP)]
-    if columns[:2] != [None, None]:
-        if None in columns[:2]:
-            raise InputError(f"{rows[0][0]}: the header needs the columns {_GOOD[0]} and {_BAD[0]}")
-        del rows[0]
-    elif any(any(cells[3:]) for _, cells in rows):
-        raise InputError(f"{rows[0][0]}: with over three columns, a header must name {_GOOD[0]} and {_BAD[0]}")
+    rows = [_Row(place, cells) for place, text in lines if (cells := _cells(place, text))]
+    header = next((at for at, row in enumerate(rows[:_TOP_ROWS]) if None not in _columns(row)[:2]), None)
+    # With no header, a title is told by having text in its first cell alone.
+    start = next((at for at, row in enumerate(rows) if len(row.cells) > 1), None) if header is None else header
+    if start is None:
+        return
+    for place, cells in rows[:start]:
+        logger.warning("%s: skipped as a title: %r", place, " ".join(cells)[:60])
+    top, rows = rows[start], rows[start:]
+    columns: Sequence[int | None] = (0, 1, 2)
+    if header is None:
+        _check_headless(rows)
     else:
-        columns = [0, 1, 2]
+        # Joining files repeats their header.
+        columns, rows = _columns(top), [row for row in rows if row.cells != top.cells]
     for place, cells in rows:
+        if header is not None and len(cells) > len(top.cells):
+            raise InputError(f"{place}: there are {len(cells)} columns, and the header names {len(top.cells)}")
         good, bad, group = (cells[at] if at is not None and at < len(cells) else "" for at in columns)
         yield Pair(good, bad, group, place)
 
 
-def _cells(text: str) -> list[str]:
+def _check_headless(rows: Sequence[_Row]) -> None:
+    """Refuse rows that may be something other than a good sentence, a bad one and a group."""
+    (place, cells), *others = rows
+    if wide := next((row for row in rows if len(row.cells) > 3), None):
+        raise InputError(f"{wide.place}: with over three columns, {_HEADER_NEEDED}")
+    # An unknown header or a column of ids has single words where sentences are due.
+    due = [cell for row in others for cell in row.cells[:2]]
+    names = [cell for cell in cells[:2] if re.fullmatch(r"[\w-]+", cell)]
+    if _columns(rows[0])[:2] != [None, None] or (names and any(" " in cell for cell in due)):
+        raise InputError(f"{place}: {(names or cells)[0][:60]!r} does not look like a sentence; {_HEADER_NEEDED}")
+
+
+def _columns(header: _Row) -> list[int | None]:
+    """Return where the good sentence, the bad one and the group are."""
+    names = [_column_name(cell) for cell in header.cells]
+    return [next((names.index(name) for name in known if name in names), None) for known in (_GOOD, _BAD, _GROUP)]
+
+
+def _cells(place: str, text: str) -> list[str]:
     """Split at tabs. Quotes are a spreadsheet's if they are well formed, and otherwise part of the sentence."""
     try:
         cells = next(csv.reader([text], delimiter="\t", strict=True))
     except csv.Error:
         cells = text.split("\t")
-    return [cell.strip() for cell in cells]
+        if cells[-1].startswith('"') and text.count('"') % 2:
+            raise InputError(f"{place}: a quoted cell is not closed; a pair must be on one line") from None
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def _column_name(text: str) -> str:
-    return "_".join(text.lower().split())
+    return "_".join(text.lower().replace("-", " ").split())

@@ -12,7 +12,7 @@ from chartless.pcfg.grammar import START, Grammar
 from chartless.trees.words import split_words, written_form
 
 FORMAT_VERSION = 1
-_HEADER = re.compile(r"# chartless grammar, format (\d+)")
+_HEADER = re.compile(r"# chartless grammar, format (\d{1,9})")
 
 
 def read_grammar(source: Source, encoding: str | None = None) -> Grammar:

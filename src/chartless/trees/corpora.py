@@ -100,7 +100,7 @@ def _craft(folder: Path, split: Split) -> list[Path]:
     trees = folder / ("structural-annotation/treebank/penn" if whole else "penn")
     if not ids.is_file():
         return []
-    return [trees / f"{line.strip()}.tree" for _, line in read_lines(ids) if line.strip()]
+    return [trees / f"{line.strip()}.tree" for _, line in read_lines(ids, nameable=False) if line.strip()]
 
 
 def _ptb(folder: Path, split: Split) -> list[Path]:

@@ -1,0 +1,90 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from chartless import InputError
+from chartless.analysis.pair_files import read_pairs
+
+ROWS = "Owls hunt.\tOwls hunts.\tnumber\nI ran.\tI runned.\n"
+PAIRS = [("Owls hunt.", "Owls hunts.", "number"), ("I ran.", "I runned.", "")]
+HEADER = "sentence_good\tsentence_bad\tgroup\n"
+SENTENCES = st.text("ab é\"',\t", min_size=1, max_size=8).map(str.strip).filter(bool)
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("pairs") / "pairs"
+
+    def pairs_of(text):
+        path.write_text(text, encoding="utf-8")
+        return [pair[:3] for pair in read_pairs(path)]
+
+    return pairs_of
+
+
+@pytest.mark.parametrize(
+    ("text", "titles"),
+    [
+        (ROWS, 0),
+        (HEADER + ROWS, 0),
+        ("Agreement\t\t\n\t\t\nSecond draft\n" + ROWS, 2),
+        ("Agreement\tsecond draft\n" + HEADER + ROWS, 1),
+        ("{Agreement}\n" + ROWS, 1),
+        (HEADER + ROWS.replace("\nI", f"\n{HEADER}I"), 0),
+        (
+            "id\tCondition\tBad sentence\tSentence-Good\t\n1\tnumber\tOwls hunts.\tOwls hunt.\n"
+            "2\t\tI runned.\t I ran. \t\t",
+            0,
+        ),
+        (
+            '{"sentence_good": "Owls hunt.", "sentence_bad": "Owls hunts.", "UID": "number", "pairID": "0"}\n\n'
+            '{"bad": "I runned.", "good": "I ran."}',
+            0,
+        ),
+    ],
+    ids=range(8),
+)
+def test_layouts(read, caplog, text, titles):
+    assert read(text) == PAIRS
+    assert caplog.text.count("skipped as a title") == titles
+
+
+@given(st.lists(st.tuples(SENTENCES, SENTENCES, SENTENCES), min_size=1, max_size=3))
+def test_what_a_spreadsheet_writes_reads_back(read, rows):
+    text = io.StringIO()
+    csv.writer(text, dialect="excel-tab").writerows(rows)
+    assert read(HEADER + text.getvalue()) == rows
+
+
+@pytest.mark.parametrize("pair", [('"Go," I said.', '"Go," I sayed.'), ('"I ran.', '"I runned.'), ("猫走了", "猫了走")])
+def test_sentences_stay_as_they_are_typed(read, pair):
+    assert read("\t".join(pair)) == [(*pair, "")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "has no pairs"),
+        (HEADER, "has no pairs"),
+        (ROWS.replace("\t", ","), "with a tab between them"),
+        (ROWS + "No tab here.", "line 3: the bad sentence is missing"),
+        (ROWS + "\tOnly bad.", "line 3: the good sentence is missing"),
+        ("right\twrong\n" + ROWS, "line 1: 'right' does not look like a sentence; a header must name"),
+        ("1\tI ran.\tI runned.\n2\tI am.\tI is.", "line 1: '1' does not look like a sentence"),
+        ("good\tthe other one\n猫走了\t猫了走", "line 1: 'good' does not look like a sentence"),
+        (ROWS + "a b\tc d\te\tf", "line 3: with over three columns"),
+        (HEADER + "Owls\thunt.\tOwls hunts.\tnumber", "line 2: there are 4 columns, and the header names 3"),
+        ('I ran.\t"I\nrunned."\ttense', "line 1: a quoted cell is not closed"),
+        ('{"good": "a", "bad": "b"}\n[1]', "line 2: expected one JSON object a line"),
+        ('{"good": ' + "[" * 100_000, "line 1: expected one JSON object a line"),
+        ('{"good": "a", "bad": 1}', "line 1: expected text under the keys"),
+        ('{"good": "a", "bad": "b", "group": "\\ud800"}', "line 1: the text is not valid Unicode"),
+    ],
+    ids=range(15),
+)
+def test_a_file_that_could_be_misread_is_refused(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
