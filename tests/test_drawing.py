@@ -105,6 +105,13 @@ def test_jupyter_gets_a_picture_with_probabilities_as_tooltips():
     assert texts(svg_document([Figure(EMPTY, "line 2"), EMPTY])) == ["line 2"]
 
 
+def test_the_treebank_command_draws(cli):
+    assert cli("treebank", "--format", "pretty", stdin=f"{MICE} {MICE}").out == f"{as_text(MICE)}\n\n" * 2
+    assert texts(cli("treebank", "--format", "svg", stdin=OWLS * 2).out) == re.findall(r"\w+", OWLS * 2)
+    # Half a document would be no picture.
+    assert cli("treebank", "--format", "svg", stdin=OWLS * 60 + "(S")[:2] == (2, "")
+
+
 def test_nothing_recurses_at_the_depth_limit():
     tree = tree_of("(X " * MAX_DEPTH + "(NN deep)" + ")" * MAX_DEPTH)
     assert as_text(tree) == "TOP" + "───X" * MAX_DEPTH + "───NN deep"

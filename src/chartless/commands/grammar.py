@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from chartless.commands.numbers import at_least
 from chartless.commands.options import add_encoding, print_figures
 from chartless.errors import InputError
 from chartless.pcfg.generation import GrammarRecipe, random_grammar
@@ -31,7 +32,7 @@ def main(command: str, arguments: list[str]) -> int:
     def add_action(name: str, action: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
         added = actions.add_parser(name, help=action.__doc__, description=action.__doc__)
         added.set_defaults(action=action)
-        added.add_argument("--seed", type=_at_least(0), default=0, help="default: %(default)s")
+        added.add_argument("--seed", type=at_least(0), default=0, help="default: %(default)s")
         add_encoding(added)
         return added
 
@@ -46,7 +47,7 @@ def main(command: str, arguments: list[str]) -> int:
         )
     new.add_argument("--lengths", metavar="FILE", help="fit the lengths of these sentences, one a line, not the WSJ's")
     new.add_argument("--entropy", type=float, metavar="NATS", help="keep the seed whose ambiguity is nearest to this")
-    new.add_argument("--tries", type=_at_least(1), default=10, help="seeds to try for --entropy (default: %(default)s)")
+    new.add_argument("--tries", type=at_least(1), default=10, help="seeds to try for --entropy (default: %(default)s)")
     new.add_argument("--output", metavar="FILE", help="default: standard output")
     info, sample = add_action("info", _info), add_action("sample", _sample)
     for reader in (info, sample):
@@ -54,10 +55,10 @@ def main(command: str, arguments: list[str]) -> int:
         reader.add_argument("--min-length", type=int, default=1, metavar="N", help="default: %(default)s")
         reader.add_argument("--max-length", type=int, default=30, metavar="N", help="default: %(default)s")
     info.add_argument(
-        "--samples", type=_at_least(2), default=_ENTROPY_SAMPLES, help="for the entropy (default: %(default)s)"
+        "--samples", type=at_least(2), default=_ENTROPY_SAMPLES, help="for the entropy (default: %(default)s)"
     )
     info.add_argument("--json", action="store_true")
-    sample.add_argument("--count", type=_at_least(0), default=10, help="default: %(default)s")
+    sample.add_argument("--count", type=at_least(0), default=10, help="default: %(default)s")
     sample.add_argument(
         "--trees", action="store_true", help="print the sampled derivations, which need not be the best parses"
     )
@@ -132,12 +133,3 @@ def _nearest_in_entropy(recipe: GrammarRecipe, options: argparse.Namespace) -> t
     if not tried:
         raise InputError("no seed gave a usable grammar")
     return min(tried, key=lambda each: each[0])[1:]
-
-
-def _at_least(least: int) -> Callable[[str], int]:
-    def whole_number(text: str) -> int:
-        if int(text) < least:
-            raise argparse.ArgumentTypeError(f"must be at least {least}")
-        return int(text)
-
-    return whole_number

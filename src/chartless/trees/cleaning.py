@@ -1,9 +1,10 @@
 """From a tree as published to the tree that is parsed and scored."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import compress, dropwhile
 from typing import Literal
 
 from chartless.trees.brackets import ROOT_LABELS, RawTree
@@ -17,6 +18,8 @@ _ROOTS = ROOT_LABELS | {"S1"}
 _METADATA = frozenset({"ID", "CODE", "META", "METADATA"})
 _STARRED = re.compile(r"\*(.*\*)?(-.+)?")
 _ANNOTATION = re.compile(r"(?<=.)[-=;].*")
+# Twice as fast as calling `Span`, whose constructor is written in Python.
+_span: Callable[[tuple[int, int, str]], Span] = partial(tuple.__new__, Span)
 
 
 @dataclass(frozen=True)
@@ -48,22 +51,28 @@ def clean(tree: RawTree, conventions: Conventions) -> Tree:
     if conventions.symbols:
         has_root = bool(tree.phrases) and tree.phrases[0].label in ROOT_LABELS
         return Tree(tree.words, tree.tags, (Span(each.start, each.end, each.label) for each in tree.phrases[has_root:]))
+    words: Iterable[str] = tree.words
+    tags: Iterable[str] = tree.tags
+    spans = [(phrase.start, phrase.end, _bare_label(phrase.label)) for phrase in tree.phrases]
+    length = len(tree.words)
+    if conventions.corpussearch or "-NONE-" in tags or any(map(str.isspace, words)):
+        keep = _real_words(tree, conventions)
+        position = kept_before(keep)
+        spans = [(position[start], position[end], label) for start, end, label in spans]
+        words, tags, length = compress(words, keep), compress(tags, keep), position[-1]
+    spans = [span for span in spans if span[0] < span[1] and span[2]]
+    phrases = dropwhile(lambda span: span[2] in _ROOTS and span[1] - span[0] == length, spans)
+    return Tree(map(_without_lemma, words) if conventions.lemmas else words, map(_bare_tag, tags), map(_span, phrases))
+
+
+def _real_words(tree: RawTree, conventions: Conventions) -> list[bool]:
     keep = [tag != "-NONE-" and not word.isspace() for tag, word in zip(tree.tags, tree.words, strict=True)]
     if conventions.corpussearch:
         keep = [kept and not _is_silent(tag, word) for kept, tag, word in zip(keep, tree.tags, tree.words, strict=True)]
         for phrase in tree.phrases:
             if phrase.label in _METADATA:
                 keep[phrase.start : phrase.end] = [False] * (phrase.end - phrase.start)
-    position = kept_before(keep)
-    phrases: list[Span] = []
-    for phrase in tree.phrases:
-        start, end, label = position[phrase.start], position[phrase.end], _bare_label(phrase.label)
-        is_root = not phrases and label in _ROOTS and end - start == position[-1]
-        if start < end and label and not is_root:
-            phrases.append(Span(start, end, label))
-    words = [word for word, kept in zip(tree.words, keep, strict=True) if kept]
-    tags = [_bare_tag(tag) for tag, kept in zip(tree.tags, keep, strict=True) if kept]
-    return Tree(map(_without_lemma, words) if conventions.lemmas else words, tags, phrases)
+    return keep
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """The tree type. It is flat, so no depth of nesting makes anything recurse."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any, Final, NamedTuple
 
 from chartless.trees.words import written_form
@@ -122,7 +123,4 @@ def all_nodes(tree: Tree) -> tuple[Span, ...]:
 
 def kept_before(keep: Sequence[bool]) -> list[int]:
     """Return for each of the `len(keep) + 1` word boundaries where it falls once only the kept words remain."""
-    positions = [0]
-    for kept in keep:
-        positions.append(positions[-1] + kept)
-    return positions
+    return list(accumulate(keep, initial=0))

@@ -1,0 +1,101 @@
+"""What `chartless score` prints."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from chartless.errors import InputError
+from chartless.files import source_name
+from chartless.trees.breakdown import marked_differences
+from chartless.trees.drawing import Figure, side_by_side, svg_document, text_width, visible
+from chartless.trees.parameters import Parameters
+from chartless.trees.scoring import Counts
+from chartless.trees.tree import Tree
+
+# The figures that need more than two decimal places.
+_PLACES = {"delta_lp": 6, "p_value": 6}
+_HEADINGS = {"by_label": "Label", "by_length": "Sentence length", "by_span": "Span length"}
+
+
+class Scored(NamedTuple):
+    """A sentence, numbered from 1. `line` is where its predicted tree starts."""
+
+    number: int
+    line: int
+    gold: Tree
+    predicted: Tree
+    counts: Counts
+
+
+def rounded(figures: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: rounded(value) if isinstance(value, dict) else round(value, _PLACES.get(key, 2))
+        for key, value in figures.items()
+    }
+
+
+def print_report(
+    columns: Mapping[str, Mapping[str, float]], sections: Mapping[str, Any], options: argparse.Namespace
+) -> None:
+    """Print the summary's two columns, and then each breakdown and the comparison."""
+    (first, every), (second, short) = columns.items()
+    print(f"{'':<18}{first:>10}{second:>14}")
+    for key, value in every.items():
+        print(f"{_title(key):<18}{_figure(key, value):>10}{_figure(key, short[key]):>14}")
+    for name, section in sections.items():
+        if name == "against":
+            _print_comparison(section, options)
+        elif section:
+            _print_table(_HEADINGS[name], section)
+
+
+def print_differences(every: Sequence[Scored], parameters: Parameters, options: argparse.Namespace) -> None:
+    """Draw the gold and predicted trees of the sentences that the options choose."""
+    if options.sentence:
+        if max(options.sentence) > len(every):
+            raise InputError(f"there is no sentence {max(options.sentence)}: the files have {len(every):,}")
+        chosen = [every[number - 1] for number in options.sentence]
+    else:
+        chosen = [each for each in every if each.counts.wrong_brackets]
+    if options.worst:
+        chosen = sorted(chosen, key=lambda each: -each.counts.wrong_brackets)[: options.worst]
+    views = (_view(each, parameters) for each in chosen if not each.counts.errors)
+    if options.diff == "svg":
+        print(svg_document(figure for view in views for figure in view))
+    else:
+        for view in views:
+            print(side_by_side(*view), end="\n\n")
+
+
+def _view(sentence: Scored, parameters: Parameters) -> tuple[Figure, Figure]:
+    gold, predicted = marked_differences(sentence.gold, sentence.predicted, parameters)
+    return (
+        gold._replace(caption=f"Sentence {sentence.number}, gold: {len(gold.marked_phrases)} missed"),
+        predicted._replace(caption=f"Predicted: {len(predicted.marked_phrases)} extra"),
+    )
+
+
+def _print_table(heading: str, groups: Mapping[str, Mapping[str, float]]) -> None:
+    rows = [(heading, [_title(key) for key in next(iter(groups.values()))])]
+    rows += [(visible(name), [_figure(*each) for each in figures.items()]) for name, figures in groups.items()]
+    width = max(text_width(name) for name, _ in rows)
+    print()
+    for name, cells in rows:
+        print(name + " " * (width - text_width(name)), *(f"{cell:>9}" for cell in cells))
+
+
+def _print_comparison(figures: Mapping[str, float], options: argparse.Namespace) -> None:
+    print(f"\nPaired bootstrap over {figures['sentences']} sentences, {options.samples} samples")
+    print(f"{'F1':<18}{figures['f1']:>10.2f}  {source_name(options.predicted)}")
+    print(f"{'F1':<18}{figures['other_f1']:>10.2f}  {source_name(options.against)}")
+    interval = f"95% from {figures['low']:+.2f} to {figures['high']:+.2f}"
+    print(f"{'Difference':<18}{figures['difference']:>+10.2f}  {interval}")
+    print(f"{'p, two-sided':<18}{figures['p_value']:>10.3g}")
+
+
+def _title(key: str) -> str:
+    return key.replace("_", " ").capitalize()
+
+
+def _figure(key: str, value: float) -> str:
+    return str(value) if isinstance(value, int) else f"{value:.{_PLACES.get(key, 2)}f}"

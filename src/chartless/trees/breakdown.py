@@ -1,0 +1,66 @@
+"""Where a parser's errors lie: by label, by length, and in each tree."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from chartless.errors import InputError
+from chartless.trees.drawing import Figure
+from chartless.trees.parameters import Parameters
+from chartless.trees.scoring import Counts, counted_brackets, scored_positions, sentence_length, unmatched, wrong_tags
+from chartless.trees.tree import Tree
+
+Grouping = Literal["label", "length", "span"]
+
+# The most words in each group but the last, which is open.
+_LIMITS = {"length": (10, 20, 30, 40, 60), "span": (1, 2, 5, 10, 20)}
+_FIGURES = ("gold", "predicted", "matched", "recall", "precision", "f1")
+
+
+def break_down(pairs: Iterable[tuple[Tree, Tree]], parameters: Parameters, by: Grouping) -> dict[str, dict[str, float]]:
+    """Return the figures of each group of brackets. The groups' counts add up to those of `count_brackets`.
+
+    Args:
+        pairs: Gold and predicted trees over the same words.
+        by: The bracket's `label`, most errors first; its sentence's `length`; or its `span` in scored words.
+    """
+    if by == "label" and not parameters.labeled:
+        raise InputError("the parameters have LABELED 0, so errors cannot be told apart by label")
+    # For the gold, predicted and matched brackets, how many have each label or length.
+    tallies: list[Counter[str | int]] = [Counter(), Counter(), Counter()]
+    for gold, predicted in pairs:
+        position = scored_positions(gold, parameters)
+        expected, found = (Counter(filter(None, counted_brackets(t, position, parameters))) for t in (gold, predicted))
+        for tally, brackets in zip(tallies, (expected, found, expected & found), strict=True):
+            if by == "length":
+                tally[sentence_length(gold, parameters)] += brackets.total()
+            else:
+                tally.update(label if by == "label" else end - start for start, end, label in brackets.elements())
+    groups: dict[str, list[int]] = {}
+    for key in sorted(tallies[0] + tallies[1]):
+        sums = groups.setdefault(key if isinstance(key, str) else _range_name(key, _LIMITS[by]), [0, 0, 0])
+        sums[:] = (before + tally[key] for before, tally in zip(sums, tallies, strict=True))
+    rows = {name: Counts(gold=sums[0], predicted=sums[1], matched=sums[2]) for name, sums in groups.items()}
+    order = sorted(rows, key=lambda name: -rows[name].wrong_brackets) if by == "label" else rows
+    return {name: _figures(rows[name]) for name in order}
+
+
+def marked_differences(gold: Tree, predicted: Tree, parameters: Parameters) -> tuple[Figure, Figure]:
+    """Return both trees with the scorer's errors marked: missed and extra phrases, and differing tags."""
+    position, tags = scored_positions(gold, parameters), set(wrong_tags(gold, predicted, parameters))
+    expected, found = (counted_brackets(tree, position, parameters)[1:] for tree in (gold, predicted))
+    missed, extra = set(unmatched(expected, found)), set(unmatched(found, expected))
+    return Figure(gold, "", missed, tags), Figure(predicted, "", extra, tags)
+
+
+def _range_name(length: int, limits: Sequence[int]) -> str:
+    at = bisect_left(limits, length)
+    least = limits[at - 1] + 1 if at else 1
+    return f"{least}+" if at == len(limits) else str(least) if least == limits[at] else f"{least}-{limits[at]}"
+
+
+def _figures(counts: Counts) -> dict[str, float]:
+    summary = counts.summary()
+    errors = {"missed": counts.gold - counts.matched, "extra": counts.predicted - counts.matched}
+    return {key: summary[key] for key in _FIGURES[:3]} | errors | {key: summary[key] for key in _FIGURES[3:]}
