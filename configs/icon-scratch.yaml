@@ -9,8 +9,11 @@ model:
       heads: 4
       dropout: 0.1
       attention_dropout: 0.1
+    head:
+      width: 128
     optimizer:
       lr: 2.0e-3
+      weight_decay: 0.0
       schedule: linear
       warmup_steps: 200
 data:

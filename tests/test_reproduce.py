@@ -133,11 +133,23 @@ def test_an_rnng_is_scored_with_its_proposal_on_an_open_treebank(reproduce, toy,
     out = reproduce("rnng-ablations", "--treebank", f"icon={toy}", "--cells=*gated*", overrides=small).out
     figures = record(tmp_path, "rnng-gated-icon")["figures"]
     assert figures["val_effective_samples"] >= 1
+    assert figures["val_sentences"] == 1
     assert not any(key.startswith("test_") for key in figures)
     assert row(out, "Stack only, gated attention")[:2] == [
         f"{figures[key]:.2f}" for key in ("val_f1", "val_perplexity")
     ]
     assert row(out, "Stack only")[-2:] == ["93.6", "-"]
+
+
+def test_a_treebank_may_move_between_training_and_scoring(reproduce, toy, tmp_path):
+    shutil.copytree(toy, tmp_path / "here")
+    reproduce("rnng-perplexity", "--cells=*ngram*", "--treebank", f"icon={tmp_path / 'here'}")
+    first = record(tmp_path, "rnng-ngram-icon")
+    shutil.rmtree(tmp_path / "results")
+    (tmp_path / "here").rename(tmp_path / "there")
+    result = reproduce("rnng-perplexity", "--cells=*ngram*", "--treebank", f"icon={tmp_path / 'there'}")
+    assert "training" not in result.err
+    assert record(tmp_path, "rnng-ngram-icon") == first
 
 
 def test_table_2_times_the_parsers_of_a_supplied_treebank(reproduce, toy, tmp_path):

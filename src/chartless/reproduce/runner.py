@@ -18,7 +18,7 @@ from chartless.errors import InputError, first_line
 from chartless.inference.hardware import choose_device, describe_device
 from chartless.reproduce.cells import Cell, Job, Race, Scale
 from chartless.reproduce.records import Records, origin, seeded
-from chartless.reproduce.timing import run_race
+from chartless.reproduce.timing import data_of, run_race
 from chartless.speed.report import PLOT
 
 logger = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class Runner:
                 self._race(job, seed)
                 return
             cost = self._train(job, seed)
-            scoring = ["--output", str(self._folder(job, seed)), *self._root(job), *self._logging("disabled")]
+            scoring = ["--output", str(self._folder(job, seed)), *self._moved(job, seed), *self._logging("disabled")]
             if job.proposal:
                 scoring += ["--model.proposal", str(self._trained(job.proposal, seed))]
             figures = cost["figures"]
@@ -134,10 +134,10 @@ class Runner:
         folder = self._folder(cell, seed)
         if not (folder / _BEGUN).exists() and any(folder.glob("*")):
             raise InputError(f"{folder} was not made by reproduce; choose another folder as --runs")
-        shared = [*self._root(cell), *self._logging(self.wandb), "--trainer.default_root_dir", str(folder)]
+        shared = [*self._logging(self.wandb), "--trainer.default_root_dir", str(folder)]
         if self.resumable(folder):
             logger.info("%s: resuming", folder.name)
-            return ["--resume", *shared]
+            return ["--resume", *self._moved(cell, seed), *shared]
         logger.info("%s: training", folder.name)
         # An attempt that ended before its first checkpoint may have left a model, which `fit` would not replace.
         shutil.rmtree(folder, ignore_errors=True)
@@ -147,6 +147,7 @@ class Runner:
         budget = {"class_path": "chartless.reproduce.budget.Budget", "init_args": settings}
         return [
             *self._arguments(cell, seed),
+            *self._root(cell),
             *shared,
             *("--seed_everything", str(seed), "--wandb.name", f"{self.runs.name}/{folder.name}"),
             *("--trainer.devices", "1", "--trainer.num_nodes", "1", *(("--trainer.accelerator", "cpu") * on_cpu)),
@@ -160,6 +161,11 @@ class Runner:
     def _root(self, cell: Cell) -> list[str]:
         root = self.roots.get(cell.treebank or "")
         return ["--data.root", root] if root else []
+
+    def _moved(self, cell: Cell, seed: int) -> list[str]:
+        """Name the treebank's folder again only if it is another, since that also drops any replaced split."""
+        root = self._root(cell)
+        return root if root and root[1] != data_of(self._folder(cell, seed))["root"] else []
 
     def _logging(self, wandb: str) -> list[str]:
         return ["--wandb.mode", wandb, "--trainer.enable_progress_bar", str(sys.stderr.isatty()).lower()]

@@ -33,12 +33,17 @@ def run_race(
     race: Race, runs: Mapping[str, Path], root: str | None, device: torch.device, folder: Path
 ) -> dict[str, float]:
     """Time the runs' models on the first one's data, from words to trees. A grammar's report goes into `folder`."""
-    settings = yaml.safe_load((next(iter(runs.values())) / "config.yaml").read_bytes())["data"]["init_args"]
+    settings = data_of(next(iter(runs.values()))) | ({"root": root} if root else {})
     if race.treebank:
-        return _on_treebank(runs, TreebankDataModule(**settings | {"root": root}), device)
+        return _on_treebank(runs, TreebankDataModule(**settings), device)
     timings = _on_grammar(race, runs, PCFGDataModule(**settings), device)
     write_report(timings, folder, describe_device(device))
     return _figures((figure_name(each.parser, each.batch_size, each.length), each) for each in timings)
+
+
+def data_of(run: Path) -> dict[str, Any]:
+    """Return the arguments of a run's datamodule."""
+    return dict(yaml.safe_load((run / "config.yaml").read_bytes())["data"]["init_args"])
 
 
 def _on_grammar(race: Race, runs: Mapping[str, Path], data: PCFGDataModule, device: torch.device) -> list[Timing]:
