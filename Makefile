@@ -4,6 +4,8 @@ READY := .venv/.installed
 RUN ?= runs/$(shell date +%Y%m%d-%H%M%S)
 # Expanded once, so that every command of a recipe gets the same folder.
 RUN := $(RUN)
+# Test processes. With 0, tests run in pytest's own, as a debugger needs.
+JOBS ?= 2
 
 .PHONY: install test lint run
 
@@ -15,8 +17,9 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+# A file's tests stay in one process, so that the models which they share are trained once.
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

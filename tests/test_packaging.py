@@ -2,6 +2,8 @@ import subprocess
 import sys
 import tomllib
 
+import pytest
+
 import chartless
 from support import OWLS, REPOSITORY
 
@@ -19,6 +21,26 @@ def test_every_package_on_disk_is_listed_for_the_wheel():
 
 def test_the_public_names_resolve():
     assert [getattr(chartless, name).__name__ for name in chartless.__all__] == chartless.__all__
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--help",
+        "treebank trees",
+        "treebank trees --binarize --format svg",
+        "score trees trees --by label --against trees --samples 100",
+        "score trees trees --diff svg --sentence 1",
+    ],
+)
+def test_light_commands_import_only_the_standard_library(tmp_path, arguments):
+    (tmp_path / "trees").write_text(OWLS * 2)
+    script = (
+        "import sys; before = set(sys.modules); from chartless.commands.main import main; status = main();"
+        "print(status, *{name.partition('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
+    )
+    done = subprocess.run([sys.executable, "-c", script, *arguments.split()], cwd=tmp_path, capture_output=True)
+    assert done.stdout.splitlines()[-1] == b"0 chartless"
 
 
 def test_a_closed_pipe_ends_the_command_quietly(tmp_path):

@@ -38,6 +38,8 @@ def test_awkward_treebanks(cli, tmp_path, case):
         gzip.compress(ACCENTED.encode("utf-16")),
         ACCENTED.replace(" ", "\r").encode(),
     ],
+    # Gzip data holds the time, and parallel workers must agree on the tests' names.
+    ids=range(6),
 )
 def test_files_as_people_save_them(cli, tmp_path, data):
     (tmp_path / "file").write_bytes(data)
