@@ -1,4 +1,4 @@
-"""Time and peak memory for one sentence of the longest length allowed, each decoder in a process of its own."""
+"""CPU time and peak memory for one sentence of each length up to the limit, each search in a process of its own."""
 
 import argparse
 import multiprocessing
@@ -7,34 +7,52 @@ import sys
 import time
 from itertools import islice
 
-from chartless import Parser, read_trees
-from chartless.decoding.decoders import Decoder
+from chartless import Constraints, Parser, read_trees
+from chartless.decoding.k_best import MAX_K_BEST_WORDS
 from chartless.limits import MAX_WORDS
 
-DECODERS: tuple[Decoder, ...] = ("confident", "cky")
+SEARCHES = ("confident", "cky", "constrained", "10-best", "100-best", "1000-best")
+LENGTHS = (25, 250, MAX_K_BEST_WORDS, MAX_WORDS)
 
 
-def measure(model: str, decoder: Decoder, words: list[str]) -> tuple[float, float]:
-    """Return the seconds of parsing, and the process's peak memory in GB."""
-    parser = Parser.from_pretrained(model, decoder=decoder, device="cpu", precision="fp32")
-    start = time.perf_counter()
-    parser.parse([words])
-    unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+def gigabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def measure(model: str, search: str, words: list[str]) -> list[str]:
+    """Return for each length the CPU seconds of parsing, and the process's peak memory by then."""
+    decoder = "confident" if search == "confident" else "cky"
+    parser = Parser.from_pretrained(model, decoder=decoder, device="cpu", precision="fp32")  # type: ignore[arg-type]
+    parser.parse([words[:5]])
+    k, cells = int(search.removesuffix("-best")) if search.endswith("-best") else None, []
+    for length in LENGTHS:
+        if k and length > MAX_K_BEST_WORDS:
+            cells.append("refused")
+            continue
+        start, sentence = time.process_time(), words[:length]
+        if k:
+            parser.parse_k_best([sentence], k)
+        else:
+            parser.parse([sentence], constraints=[Constraints(required=[(1, 9)]) if search == "constrained" else None])
+        peak = gigabytes(resource.getrusage(resource.RUSAGE_SELF))
+        cells.append(f"{time.process_time() - start:.2f} s, {peak:.2f} GB")
+    return cells
 
 
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("trees", help="a file of trees, whose first words make the sentence")
     arguments.add_argument("models", nargs="+", help="runs or model folders")
+    arguments.add_argument("--searches", nargs="+", choices=SEARCHES, default=SEARCHES)
     options = arguments.parse_args()
     words = list(islice((word for tree in read_trees(options.trees) for word in tree.words), MAX_WORDS))
-    print(f"{len(words)} words\n\n| Model | Decoder | Seconds | Peak GB |\n|---|---|--:|--:|")
+    print("| Model | Search |", *(f"{length:,} words |" for length in LENGTHS))
+    print("|---|---|" + "--:|" * len(LENGTHS))
     for model in options.models:
-        for decoder in DECODERS:
+        for search in options.searches:
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                seconds, memory = pool.apply(measure, (model, decoder, words))
-            print(f"| {model} | {decoder} | {seconds:.1f} | {memory:.2f} |")
+                cells = pool.apply(measure, (model, search, words))
+            print(f"| {model} | {search} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,13 @@
 import json
 import select
 import shutil
+import signal
 import subprocess
 import sys
+import threading
+from argparse import Namespace
+from contextlib import suppress
+from itertools import count, islice
 
 import nltk
 import pytest
@@ -15,6 +20,7 @@ from chartless.commands import lines as line_commands
 from chartless.inference.hardware import has_fast_bf16
 from chartless.inference.storage import load_model, save_model
 from chartless.limits import MAX_LINE, MAX_WORDS
+from chartless.trees.sentences import Sentence
 from chartless.trees.words import written_form
 from support import DATA, assert_well_formed, cases, toy_treebank, trees_of
 
@@ -28,6 +34,10 @@ def folder(runs, tmp_path):
 
 def edit(path, **changes):
     path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-9])
 
 
 @cases("sentences.jsonl")
@@ -84,6 +94,38 @@ def test_interactive_mode_answers_a_line_before_reading_the_next(runs):
         assert "(NN owl)" in process.stdout.readline()
 
 
+def test_blocks_start_small_and_stay_bounded():
+    endless, options = (Sentence(number, ["a"] * 9) for number in count()), Namespace(interactive=False, file="x")
+    blocks = list(islice(line_commands.in_blocks(endless, options, starts_small=True), 9))
+    assert list(map(len, blocks)) == [100, 200, 400, 800, 1_600, 3_200, 6_400, 10_000, 10_000]
+    assert [sentence.number for block in blocks for sentence in block] == list(range(32_700))
+
+
+@pytest.mark.parametrize(("ending", "flags", "status"), [("head", ["--tokenized"], 0), ("ctrl-c", [], 130)])
+def test_endless_input_is_answered_in_order_and_ends_cleanly(runs, ending, flags, status):
+    def feed():
+        with suppress(OSError, ValueError):
+            for number in count():
+                process.stdin.write(f"The owl n{number} hunts.\n".encode())
+
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    # A test runner in the background may have been told to ignore Ctrl-C, which its children would inherit.
+    script = (
+        "import signal; signal.signal(2, signal.default_int_handler); from chartless.commands.main import run; run()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, "parse", runs(), *flags], bufsize=0, **pipes) as process:
+        threading.Thread(target=feed, daemon=True).start()
+        watchdog = threading.Timer(120, process.kill)
+        watchdog.start()
+        assert all(f" n{number})".encode() in process.stdout.readline() for number in range(500))
+        if ending == "ctrl-c":
+            process.send_signal(signal.SIGINT)
+            process.stdout.read()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", status)
+        watchdog.cancel()
+
+
 def test_the_longest_sentence_allowed_is_parsed(runs):
     words = ["the", "owl"] * (MAX_WORDS // 2)
     assert_well_formed(Parser.from_pretrained(runs()).parse([words])[0], words)
@@ -123,11 +165,16 @@ def test_bf16_is_the_default_only_where_it_is_native_and_never_for_gradients(run
 def test_parsing_imports_no_training_library_and_scoring_no_torch(runs, toy):
     script = f"""
 import sys
+import threading
+from argparse import Namespace
+from contextlib import suppress
+from itertools import count, islice
 from chartless.commands.main import main
 assert main(["score", {str(toy / "dev.trees")!r}, {str(toy / "dev.trees")!r}]) == main(["treebank", {str(toy)!r}]) == 0
 assert "torch" not in sys.modules
 assert main(["parse", {str(runs())!r}, "--tokenized"]) == 0
 assert not {{"pytorch_lightning", "torchmetrics", "datasets", "wandb"}} & set(sys.modules)
+assert not {{"nltk", "spacy", "matplotlib"}} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], input="owl\n", capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
@@ -143,6 +190,13 @@ assert not {{"pytorch_lightning", "torchmetrics", "datasets", "wandb"}} & set(sy
         (lambda folder: (folder / "chartless.json").unlink(), "neither a model folder"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"cut"), "damaged or incomplete"),
         (lambda folder: (folder / "tokenizer.json").write_text("{"), "damaged or incomplete"),
+        (lambda folder: cut(folder / "model.safetensors"), r"model\.safetensors cannot be read"),
+        (lambda folder: cut(folder / "chartless.json"), r"chartless\.json cannot be read"),
+        (lambda folder: (folder / "encoder.json").unlink(), r"encoder\.json is missing"),
+        (lambda folder: (folder / "model.safetensors").write_text("version https://git-lfs.x"), "git lfs pull"),
+        (lambda folder: (folder / "chartless.json").rename(folder / "config.json"), "another library's model"),
+        (lambda folder: edit(folder / "encoder.json", model_type="trap"), "transformers .* does not know"),
+        (lambda folder: edit(folder / "encoder.json", model_type="detr"), "no text encoder"),
         (shutil.rmtree, "no such run or model folder"),
     ],
 )
@@ -162,6 +216,22 @@ def test_a_models_configuration_cannot_name_code(folder):
         _name_or_path=str(folder),
     )
     assert Parser.from_pretrained(folder).parse(SENTENCES) == expected
+
+
+def test_no_pickle_is_opened_and_no_inner_configuration_names_code(folder, monkeypatch):
+    seen = []
+    monkeypatch.setattr("chartless.inference.stored_encoders.rebuild_encoder", lambda *given, **_: seen.extend(given))
+    edit(folder / "encoder.json", part={"_attn_implementation": "a/b", "inner": {"auto_map": {}, "size": 1}})
+    with pytest.raises(InputError):
+        Parser.from_pretrained(folder)
+    assert seen[0]["part"] == {"inner": {"size": 1}}
+    monkeypatch.undo()
+    # Unpickling this would make the folder `ran`.
+    (folder / "model.safetensors").write_bytes(f"cos\nmkdir\n(V{folder / 'ran'}\ntR.".encode())
+    for source in (folder, folder / "model.safetensors"):
+        with pytest.raises(InputError, match=r"cannot be read|not a file"):
+            Parser.from_pretrained(source)
+    assert not (folder / "ran").exists()
 
 
 def test_a_failed_or_killed_save_leaves_the_previous_model(folder, monkeypatch):

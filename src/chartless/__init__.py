@@ -4,23 +4,40 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from chartless.decoding.constraints import Constraints
     from chartless.errors import InputError
     from chartless.inference.language_model import LanguageModel
     from chartless.inference.parser import Parser
+    from chartless.inference.parses import Parse
+    from chartless.inference.span_charts import SpanChart
     from chartless.inference.word_models import SearchOptions
     from chartless.trees.reading import read_trees
     from chartless.trees.tree import Span, Tree
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "LanguageModel", "Parser", "SearchOptions", "Span", "Tree", "read_trees"]
+__all__ = [
+    "Constraints",
+    "InputError",
+    "LanguageModel",
+    "Parse",
+    "Parser",
+    "SearchOptions",
+    "Span",
+    "SpanChart",
+    "Tree",
+    "read_trees",
+]
 
 # Imported on first use, so that commands which need no torch start at once.
 _HOMES = {
+    "Constraints": "decoding.constraints",
     "InputError": "errors",
     "LanguageModel": "inference.language_model",
+    "Parse": "inference.parses",
     "Parser": "inference.parser",
     "SearchOptions": "inference.word_models",
     "Span": "trees.tree",
+    "SpanChart": "inference.span_charts",
     "Tree": "trees.tree",
     "read_trees": "trees.reading",
 }

@@ -4,9 +4,9 @@ import argparse
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeVar
 
 from chartless.commands.options import add_encoding
 from chartless.errors import InputError
@@ -17,9 +17,10 @@ logger = logging.getLogger(__name__)
 
 # A line's result: `tree` and whatever else JSONL shows, or else `error`.
 Record = dict[str, Any]
+Item = TypeVar("Item")
 
 # Input is sorted by length within blocks of about this many words, which bounds memory and keeps padding low.
-_BLOCK_WORDS = 100_000
+_BLOCK_WORDS, _FIRST_BLOCK_WORDS = 100_000, 1_000
 # JSON allows these raw, but many readers would take them for the end of a line.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
@@ -33,9 +34,39 @@ def add_line_options(parser: argparse.ArgumentParser, formats: Sequence[str] = (
 
 def sentence_blocks(options: argparse.Namespace) -> Iterator[list[Sentence]]:
     """Stream the input in blocks. A file is opened at once, so that a wrong name is reported before a model loads."""
-    interactive = options.interactive or (options.file == STDIN and sys.stdin.isatty())
-    blocks = _blocks(read_sentences(options.file, options.encoding), 1 if interactive else _BLOCK_WORDS)
-    return blocks if options.file == STDIN else chain(list(islice(blocks, 1)), blocks)
+    return in_blocks(opened(read_sentences(options.file, options.encoding), options), options)
+
+
+def opened(items: Iterator[Item], options: argparse.Namespace) -> Iterator[Item]:
+    """Return the same stream of the input, having begun to read it if it is a file."""
+    return items if options.file == STDIN else chain(list(islice(items, 1)), items)
+
+
+def is_interactive(options: argparse.Namespace) -> bool:
+    return bool(options.interactive or (options.file == STDIN and sys.stdin.isatty()))
+
+
+def in_blocks(
+    sentences: Iterable[Sentence], options: argparse.Namespace, *, starts_small: bool = False, weight: int = 1
+) -> Iterator[list[Sentence]]:
+    """Stream sentences in blocks of a bounded size.
+
+    Args:
+        starts_small: Begin with a small block and double it, so that `| head` need not wait for a whole one.
+        weight: How many times as much memory as usual a word's result takes.
+    """
+    most = 1 if is_interactive(options) else _BLOCK_WORDS
+    limit = min(most, _FIRST_BLOCK_WORDS) if starts_small else most
+    block: list[Sentence] = []
+    size = 0
+    for sentence in sentences:
+        block.append(sentence)
+        size += 1 + weight * sum(1 + len(word) // 32 for word in sentence.words)
+        if size >= limit:
+            yield block
+            block, size, limit = [], 0, min(most, 2 * limit)
+    if block:
+        yield block
 
 
 def _write_tree(number: int, record: Record) -> None:
@@ -43,7 +74,7 @@ def _write_tree(number: int, record: Record) -> None:
 
 
 def print_records(
-    blocks: Iterator[list[Sentence]],
+    blocks: Iterable[list[Sentence]],
     handle: Callable[[list[list[str]]], Sequence[Record]],
     options: argparse.Namespace,
     *,
@@ -79,16 +110,3 @@ def _checked(sentence: Sentence, check: Callable[[list[str]], None]) -> Sentence
     except InputError as error:
         return Sentence(sentence.number, [], str(error))
     return sentence
-
-
-def _blocks(sentences: Iterator[Sentence], limit: int) -> Iterator[list[Sentence]]:
-    block: list[Sentence] = []
-    size = 0
-    for sentence in sentences:
-        block.append(sentence)
-        size += 1 + sum(1 + len(word) // 32 for word in sentence.words)
-        if size >= limit:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block

@@ -1,12 +1,13 @@
 """Running a model over any sentences: checked first, batched by length, and answered in their own order."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
 
 from chartless.encoding.batch import bucket
 from chartless.errors import InputError
+from chartless.inference.hardware import guard_forks
 from chartless.inference.model import Model, SpanModel
 from chartless.inference.word_models import RNNGModel
 from chartless.trees.words import check_sentence
@@ -28,6 +29,7 @@ class Batcher:
         if batch_tokens < 1:
             raise InputError(f"the batch size in tokens must be positive, not {batch_tokens}")
         self._model, self._device, self._batch_tokens = model, device, batch_tokens
+        guard_forks()
         with torch.inference_mode(False):
             model.network.to(device).eval()
 
@@ -41,17 +43,27 @@ class Batcher:
         self, function: Callable[[Any], Iterable[Result]], sentences: Iterable[Sequence[str]], blank: Result
     ) -> list[Result]:
         """Return what `function` makes of each sentence in its batch, or `blank` for one with no words."""
-        sentences, collator = list(sentences), self._model.collator
-        for number, words in enumerate(sentences, 1):
-            try:
-                self.check(words)
-            except InputError as error:
-                raise InputError(f"sentence {number}: {error}") from None
+        sentences = list(sentences)
+        check_each(self.check, sentences)
         results = [blank] * len(sentences)
-        wanted = [number for number, words in enumerate(sentences) if len(words)]
         with torch.no_grad():
-            for numbers in bucket(wanted, list(map(collator.size, sentences)), self._batch_tokens):
-                batch = collator([sentences[number] for number in numbers]).to(self._device)
+            for numbers, batch in self.batches(sentences):
                 for number, result in zip(numbers, function(batch), strict=True):
                     results[number] = result
         return results
+
+    def batches(self, sentences: Sequence[Sequence[str]]) -> Iterator[tuple[list[int], Any]]:
+        """Yield the sentences that have words in batches, each with the numbers of its own."""
+        collator = self._model.collator
+        wanted = [number for number, words in enumerate(sentences) if len(words)]
+        for numbers in bucket(wanted, list(map(collator.size, sentences)), self._batch_tokens):
+            yield numbers, collator([sentences[number] for number in numbers]).to(self._device)
+
+
+def check_each(check: Callable[..., None], *columns: Iterable[Any]) -> None:
+    """Call `check` with each sentence's values, and add the sentence's number to what it raises."""
+    for number, values in enumerate(zip(*columns, strict=True), 1):
+        try:
+            check(*values)
+        except InputError as error:
+            raise InputError(f"sentence {number}: {error}") from None

@@ -1,6 +1,8 @@
 """Choosing the device and the precision."""
 
+import os
 import platform
+from functools import cache, partial
 from typing import Literal
 
 import torch
@@ -33,6 +35,13 @@ def has_fast_bf16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     capabilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+@cache
+def guard_forks() -> None:
+    """Give one thread to any process forked from now on. OpenMP's threads do not survive a fork, and it would hang."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 def describe_device(device: torch.device) -> str:

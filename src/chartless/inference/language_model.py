@@ -13,6 +13,7 @@ from chartless.errors import InputError
 from chartless.files import Source
 from chartless.inference.batches import Batcher
 from chartless.inference.hardware import choose_device
+from chartless.inference.provenance import tokenization_of
 from chartless.inference.storage import load_language_model, with_proposal
 from chartless.inference.word_models import Reading, RNNGModel, SearchOptions, SequenceModel
 from chartless.trees.tree import Tree
@@ -32,7 +33,7 @@ class LanguageModel:
     ) -> None:
         if search is not None and isinstance(model, SequenceModel):
             raise InputError("only a generative RNNG has a beam or samples to set")
-        self.device = choose_device(device)
+        self.device, self.tokenization = choose_device(device), tokenization_of(model)
         self._model, self._search = model, search or SearchOptions()
         self._batcher = Batcher(model, self.device)
 

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
 from tokenizers import Tokenizer
 
-from chartless.decoding.decoders import Candidates, Decoder, decode, find_candidates
+from chartless.decoding.decoders import Candidates, Decoder, ScoreSpans, decode, find_candidates
 from chartless.encoding.batch import Batch, Collator
 from chartless.encoding.subwords import Framing, SubwordTokenizer, WordTokenizer
 from chartless.encoding.vocabulary import Vocabulary
 from chartless.errors import InputError
-from chartless.inference.formats import FORMAT_VERSION, format_header
+from chartless.inference.formats import FORMAT_VERSION, Provenance, format_header
 from chartless.inference.word_models import RNNG_FAMILIES, SEQUENCE_FAMILIES, RNNGModel, SequenceModel
 from chartless.networks.masked import MaskedNetwork
 from chartless.networks.span_networks import FAMILIES, Features, SpanNetwork
@@ -30,11 +31,19 @@ class SpanModel:
     network: SpanNetwork
     collator: Collator
     decoder: Decoder
+    provenance: Provenance = field(default_factory=Provenance)
 
     @torch.no_grad()
-    def trees(self, batch: Batch, features: Features, decoder: Decoder | None = None) -> list[Tree]:
-        """Decode the network's `features` for a batch into a tree for each sentence."""
-        index, score, decoder = batch.index, partial(self.network.head, features.boundaries), decoder or self.decoder
+    def trees(
+        self, batch: Batch, features: Features, decoder: Decoder | None = None, score: ScoreSpans | None = None
+    ) -> list[Tree]:
+        """Decode the network's `features` for a batch into a tree for each sentence.
+
+        Args:
+            score: Stands in for the network's head, and is asked for each span once.
+        """
+        index, decoder = batch.index, decoder or self.decoder
+        score = score or partial(self.network.head, features.boundaries)
         if not self.collator.vocabulary.normal_form:
             return self._assemble(batch, features, decode(find_candidates(score, index), index, decoder))
         # Imported here, so that treebank models start without numba.
@@ -59,25 +68,23 @@ class SpanModel:
             for name in vocabulary.chains[label]:
                 phrases[sentence].append(Span(start, end, name))
                 probabilities[sentence].append(probability)
-        if features.tags is None:
-            tags = [NO_TAG] * len(index.sentence)
-        else:
-            tags = [vocabulary.tags[tag] for tag in features.tags.argmax(-1).tolist()]
         return [
-            Tree(
-                words,
-                tags[offset : offset + len(words)],
-                phrases[number],
-                probabilities[number] if self.network.gives_probabilities else None,
-            )
-            for number, (words, offset) in enumerate(zip(batch.sentences, index.sentence_starts.tolist(), strict=True))
+            Tree(words, tags, phrases[number], probabilities[number] if self.network.gives_probabilities else None)
+            for number, (words, tags) in enumerate(zip(batch.sentences, self.tags(batch, features), strict=True))
         ]
+
+    def tags(self, batch: Batch, features: Features) -> list[list[str]]:
+        """Return each sentence's best tags."""
+        if features.tags is None:
+            return [[NO_TAG] * len(words) for words in batch.sentences]
+        names = map(self.collator.vocabulary.tags.__getitem__, features.tags.argmax(-1).tolist())
+        return [list(islice(names, len(words))) for words in batch.sentences]
 
     def describe(self) -> dict[str, Any]:
         """Return all but the weights, in plain values. Saved models and checkpoints both store this."""
         vocabulary = self.collator.vocabulary
         return {
-            **_describe_reader(self.network.family, self.network.encoder, self.collator.tokenizer),
+            **_describe_reader(self),
             "decoder": self.decoder,
             "options": {name: asdict(options) for name, options in self.network.options.items()},
             "labels": list(vocabulary.labels),
@@ -104,13 +111,14 @@ class MaskedModel:
 
     network: MaskedNetwork
     collator: Collator
+    provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
     def over(cls, encoder: TransformerEncoder, tokenizer: SubwordTokenizer) -> "MaskedModel":
         return cls(MaskedNetwork(encoder), Collator(tokenizer, Vocabulary(("",), ())))
 
     def describe(self) -> dict[str, Any]:
-        return _describe_reader(self.network.family, self.network.encoder, self.collator.tokenizer)
+        return _describe_reader(self)
 
 
 Model = SpanModel | MaskedModel | RNNGModel | SequenceModel
@@ -119,6 +127,12 @@ Model = SpanModel | MaskedModel | RNNGModel | SequenceModel
 def described_model(description: dict[str, Any]) -> Model:
     """Build a model of any family, for the caller to fill with weights."""
     check_format(description)
+    model = _of_family(description)
+    model.provenance = Provenance.from_description(description)
+    return model
+
+
+def _of_family(description: dict[str, Any]) -> Model:
     if description["family"] in FAMILIES:
         return SpanModel.from_description(description)
     with _building():
@@ -130,12 +144,13 @@ def described_model(description: dict[str, Any]) -> Model:
         return MaskedModel.over(encoder, _tokenizer(description))
 
 
-def _describe_reader(family: str, encoder: Encoder, tokenizer: SubwordTokenizer) -> dict[str, Any]:
+def _describe_reader(model: SpanModel | MaskedModel) -> dict[str, Any]:
+    tokenizer = model.collator.tokenizer
     return {
-        **format_header(family),
+        **format_header(model.network.family, model.provenance),
         "whole_words": isinstance(tokenizer, WordTokenizer),
         "framing": asdict(tokenizer.framing),
-        "encoder": encoder.describe(),
+        "encoder": model.network.encoder.describe(),
         "tokenizer": tokenizer.backend.to_str(),
     }
 
@@ -149,9 +164,9 @@ def _encoder(description: dict[str, Any], *, eager: bool) -> Encoder:
     if description["encoder"].get("model_type") == MODEL_TYPE:
         return TransformerEncoder.from_description(description["encoder"], eager=eager)
     # Imported here, so that the transformer variants start without the seconds that `transformers` takes.
-    from chartless.networks.encoder import rebuild_encoder
+    from chartless.inference.stored_encoders import stored_encoder
 
-    return rebuild_encoder(description["encoder"], eager=eager)
+    return stored_encoder(description["encoder"], eager=eager)
 
 
 @contextmanager

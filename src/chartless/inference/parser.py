@@ -1,31 +1,54 @@
 """Parsing from Python."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
+import numpy as np
 import torch
 
+from chartless.decoding.constraints import Constraints, make_rules
 from chartless.decoding.decoders import Decoder
+from chartless.decoding.k_best import MAX_K, MAX_K_BEST_WORDS, has_tree
 from chartless.errors import InputError
 from chartless.files import Source
-from chartless.inference.batches import Batcher
+from chartless.inference.batches import Batcher, check_each
 from chartless.inference.hardware import Precision, choose_device, choose_precision
 from chartless.inference.model import SpanModel
-from chartless.inference.storage import load_parser, with_proposal
+from chartless.inference.parses import Parse
+from chartless.inference.provenance import tokenization_of
+from chartless.inference.span_charts import SpanChart
+from chartless.inference.span_parsing import EncodedBatch, Rated
+from chartless.inference.storage import (
+    check_replaceable,
+    load_parser,
+    pack_model,
+    save_model,
+    unpack_model,
+    with_proposal,
+)
 from chartless.inference.word_models import RNNGModel, SearchOptions
+from chartless.trees.passages import Lines, SentenceSplitter, TextSentence
+from chartless.trees.raw_text import Tokenization
 from chartless.trees.tree import Tree
 
 AnyDecoder = Decoder | Literal["beam", "importance"]
 
 
 class Parser:
-    """A trained constituency parser. Make one with `from_pretrained`.
+    """A trained constituency parser. Make one with `from_pretrained`. It can be pickled, and survives a fork.
+
+    Its methods raise `InputError`, before any work, for a sentence that is not a list of words or is too long, and for
+    what its model cannot do.
 
     Attributes:
         device: Where it runs.
         precision: `fp32` or `bf16`.
         decoder: For a span parser `greedy`, `confident` or `cky`, for a discriminative RNNG `greedy`, and for a
             generative one `beam` or `importance`.
+        tokenization: How its training data splits words: `ptb`, `hyphens` or `spaces`.
     """
 
     def __init__(
@@ -49,7 +72,8 @@ class Parser:
         self.device = choose_device(device)
         prefers_fp32 = isinstance(model, RNNGModel) or model.network.differentiates_encoder
         self.precision = choose_precision(precision, self.device, prefers_fp32=prefers_fp32)
-        self._model, self._search = model, search or SearchOptions()
+        self.tokenization: Tokenization = tokenization_of(model)
+        self._model, self._search, self._batch_tokens = model, search or SearchOptions(), batch_tokens
         self._batcher = Batcher(model, self.device, batch_tokens)
 
     @classmethod
@@ -67,7 +91,7 @@ class Parser:
         """Load a parser.
 
         Args:
-            source: A run, a model folder or a Hugging Face Hub id. A folder needs no network.
+            source: A run, a model folder, or a Hugging Face Hub id with any `@revision`. A folder needs no network.
             decoder: If unset, the one that the model was validated with, or `importance` if there is a proposal.
             device: A torch device; `auto` takes a CUDA GPU if there is one.
             precision: `auto` is bf16 where the hardware has it, except for gradient decoding and RNNGs.
@@ -80,25 +104,140 @@ class Parser:
             model.network.fix_for_parsing()
         return cls(model, decoder=decoder, device=device, precision=precision, batch_tokens=batch_tokens, search=search)
 
-    def check(self, words: Sequence[str]) -> None:
-        """Raise the `InputError` that `parse` would for this sentence, if any."""
-        self._batcher.check(words)
-
-    def parse(self, sentences: Iterable[Sequence[str]]) -> list[Tree]:
+    def parse(
+        self, sentences: Iterable[Sequence[str]], *, constraints: Iterable[Constraints | None] | None = None
+    ) -> list[Parse]:
         """Return a tree for each list of words, in order. An empty list gives a tree with no words.
 
-        Raises:
-            InputError: A sentence is not a list of words, or is too long. Nothing has been parsed by then.
+        Args:
+            constraints: One for each sentence. A sentence that has any gets the best tree that obeys them, exactly.
         """
+        return [trees[0] for trees in self._run(sentences, constraints, None)]
+
+    def parse_k_best(
+        self, sentences: Iterable[Sequence[str]], k: int, *, constraints: Iterable[Constraints | None] | None = None
+    ) -> list[list[Parse]]:
+        """Return each sentence's `k` best trees, or all that it has, best first. The search is exact."""
+        self.check([], k=k)
+        return self._run(sentences, constraints, k)
+
+    def parse_text(
+        self, text: str, *, tokenization: Tokenization | None = None, lines: Lines = "wrapped"
+    ) -> list[Parse]:
+        """Return a tree, with character offsets, for each sentence of running text. See `split_text`."""
+        return self.parse(self.split_text(text, tokenization=tokenization, lines=lines))
+
+    def split_text(
+        self, text: str, *, tokenization: Tokenization | None = None, lines: Lines = "wrapped"
+    ) -> list[TextSentence]:
+        """Return the sentences of running text as lists of words, whose trees from any method carry their offsets.
+
+        Args:
+            tokenization: How words are split. If unset, as in the training data.
+            lines: `wrapped` lines run on until a blank one. Otherwise they are `paragraphs`, or single `sentences`.
+        """
+        if not isinstance(text, str):
+            raise InputError(f"the text must be one string, not {type(text).__name__}")
+        return list(self.splitter(tokenization, lines).split(text))
+
+    def splitter(self, tokenization: Tokenization | None, lines: Lines) -> SentenceSplitter:
+        """Return what `split_text` uses, for a text that comes line by line."""
+        _check_choice("tokenization", tokenization := tokenization or self.tokenization, get_args(Tokenization))
+        _check_choice("lines", lines, get_args(Lines))
+        return SentenceSplitter(tokenization, lines, self._model.provenance.abbreviations)
+
+    def span_chart(self, words: Sequence[str]) -> SpanChart:
+        """Return the probability of every span of one sentence, which can be drawn as a heat map."""
+        model = self._span_model("gives no span probabilities")
+        if not model.network.gives_probabilities:
+            raise InputError("a chart parser is trained on margins, and gives no span probabilities")
+        self.check(words)
+        if not len(words):
+            raise InputError("a sentence with no words has no spans")
+        with self._computing():
+            ((_, batch),) = self._batcher.batches([_as_trained(words)])
+            encoded = EncodedBatch(model, batch)
+            (best,), (probabilities, labels) = encoded.best(cast(Decoder, self.decoder)), encoded.chart(0)
+        names = np.array(model.collator.vocabulary.labels, dtype=object)[labels.numpy()]
+        return SpanChart(Parse(best.tree, words, best.confidence), probabilities.numpy(), names)
+
+    def check(self, words: Sequence[str], constraints: Constraints | None = None, *, k: int | None = None) -> None:
+        """Raise the `InputError` that `parse`, or with `k` `parse_k_best`, would for this sentence, if any."""
+        self._batcher.check(words)
+        if k is not None:
+            self._span_model("gives no k best trees")
+            if not isinstance(k, int) or not 1 <= k <= MAX_K:
+                raise InputError(f"the number of best trees must be from 1 to {MAX_K:,}, not {k!r}")
+            if k > 1 and len(words) > MAX_K_BEST_WORDS:
+                raise InputError(
+                    f"the sentence has {len(words):,} words, and the limit for k best trees is {MAX_K_BEST_WORDS}"
+                )
+        if constraints is not None:
+            vocabulary = self._span_model("takes no constraints").collator.vocabulary
+            rules = make_rules(constraints, len(words), vocabulary)
+            # Any other model can leave out every span that is not required.
+            if vocabulary.normal_form and rules.allowed and not has_tree(len(words), vocabulary, rules):
+                raise InputError("a model of a grammar gives only full binary trees, and none obeys the constraints")
+
+    def save_pretrained(self, folder: Source) -> None:
+        """Write the model, with its card, as a new folder or over another model."""
+        path = Path(folder).expanduser().resolve()
+        check_replaceable(path)
+        save_model(self._model, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Without caches, so that `datasets.map` finds the same fingerprint whatever has been parsed.
+        return self.__dict__ | {"_model": pack_model(self._model), "_batcher": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        model = cast(SpanModel | RNNGModel, unpack_model(*state["_model"]))
+        if isinstance(model, SpanModel):
+            model.network.fix_for_parsing()
+        self.__dict__ |= state | {"_model": model, "_batcher": Batcher(model, state["device"], state["_batch_tokens"])}
+
+    def _run(
+        self, sentences: Iterable[Sequence[str]], constraints: Iterable[Constraints | None] | None, k: int | None
+    ) -> list[list[Parse]]:
+        if isinstance(sentences, str):
+            raise InputError("give lists of words here, or give running text to parse_text")
+        if isinstance(constraints, Constraints):
+            raise InputError("constraints must be a list, with a Constraints or None for each sentence")
+        sentences = list(sentences)
+        wishes = [None] * len(sentences) if constraints is None else list(constraints)
+        if len(wishes) != len(sentences):
+            raise InputError(f"there are {len(sentences)} sentence(s), but constraints for {len(wishes)}")
+        check_each(partial(self.check, k=k), sentences, wishes)
+        found = [[Rated(Tree((), (), ()))]] * len(sentences)
+        with self._computing():
+            for numbers, batch in self._batcher.batches(list(map(_as_trained, sentences))):
+                for number, own in zip(numbers, self._decode(batch, [wishes[n] for n in numbers], k), strict=True):
+                    found[number] = own
+        return [
+            [Parse(tree, words, confidence, score) for tree, confidence, score in own]
+            for words, own in zip(sentences, found, strict=True)
+        ]
+
+    def _decode(self, batch: Any, wishes: list[Constraints | None], k: int | None) -> list[list[Rated]]:
+        if isinstance(self._model, RNNGModel):
+            return [[Rated(cast(Tree, each.tree))] for each in self._model.read(batch, self._search, self.decoder)]
+        encoded = EncodedBatch(self._model, batch)
+        plain = [] if k or all(wishes) else encoded.best(cast(Decoder, self.decoder))
+        return [encoded.k_best(row, k or 1, wish) if k or wish else [plain[row]] for row, wish in enumerate(wishes)]
+
+    def _span_model(self, lack: str) -> SpanModel:
+        if not isinstance(self._model, SpanModel):
+            raise InputError(f"an RNNG {lack}; that needs a span parser")
+        return self._model
+
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
         # Inside no_grad rather than inference mode, autocast converts each weight once and not for every batch.
         with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
-            return self._batcher.map(self._trees, sentences, Tree((), (), ()))
+            yield
 
-    def _trees(self, batch: Any) -> list[Tree]:
-        model = self._model
-        if isinstance(model, SpanModel):
-            return model.trees(batch, model.network(batch), cast(Decoder, self.decoder))
-        return [cast(Tree, each.tree) for each in model.read(batch, self._search, self.decoder)]
+
+def _as_trained(words: Sequence[str]) -> Sequence[str]:
+    return words.as_trained() if isinstance(words, TextSentence) else words
 
 
 def _check_choice(name: str, value: str, choices: Sequence[str]) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,20 +12,20 @@ import torch
 
 from chartless.errors import InputError, first_line
 from chartless.files import RUN_MODEL, Source, replacing_folder, surviving_folder
+from chartless.inference.cards import model_card
 from chartless.inference.model import MaskedModel, Model, SpanModel, check_format, described_model
 from chartless.inference.word_models import RNNG_FAMILIES, SEQUENCE_FAMILIES, RNNGModel, SequenceModel
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
 _MANIFEST, _ENCODER, _TOKENIZER, _WEIGHTS = "chartless.json", "encoder.json", "tokenizer.json", "model.safetensors"
-_LEXICONS = "lexicons.json"
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_LEXICONS, _CARD = "lexicons.json", "README.md"
+_HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*))?")
 
 
 def save_model(model: Model, folder: Path) -> None:
     """Write a model. A failure on the way leaves whatever `folder` held before."""
     manifest = model.describe()
-    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in model.network.state_dict().items()}
     with replacing_folder(folder) as new:
         if "lexicon" in manifest:
             lexicons = [each.pop("lexicon") for each in _and_proposal(manifest)]
@@ -33,9 +34,29 @@ def save_model(model: Model, folder: Path) -> None:
             (new / _TOKENIZER).write_text(manifest.pop("tokenizer"), encoding="utf-8")
             (new / _ENCODER).write_text(json.dumps(manifest.pop("encoder"), indent=1), encoding="utf-8")
         (new / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-        safetensors.torch.save_file(weights, new / _WEIGHTS)
+        (new / _CARD).write_text(model_card(model), encoding="utf-8")
+        safetensors.torch.save_file(_weights(model), new / _WEIGHTS)
         # safetensors lets only the owner read its file.
         shutil.copymode(new / _MANIFEST, new / _WEIGHTS)
+
+
+def check_replaceable(folder: Path) -> None:
+    """Refuse a place that holds anything but a model's own files, since saving there would delete it."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and a model needs a folder")
+    names = {path.name for path in folder.glob("*")}
+    own = {_MANIFEST, _ENCODER, _TOKENIZER, _LEXICONS, _WEIGHTS, _CARD} if _MANIFEST in names else set()
+    if others := names - own:
+        raise InputError(f"{folder} holds {min(others)}, which saving a model would delete; choose a new folder")
+
+
+def pack_model(model: Model) -> tuple[str, bytes]:
+    """Return the description and the weights, for another process. They depend on nothing that the model has read."""
+    return json.dumps(model.describe()), safetensors.torch.save(_weights(model))
+
+
+def unpack_model(description: str, weights: bytes) -> Model:
+    return _filled(json.loads(description), safetensors.torch.load(weights))
 
 
 def load_parser(source: Source) -> SpanModel | RNNGModel:
@@ -82,23 +103,46 @@ def load_any_model(source: Source) -> Model:
     """Load a run, a model folder or a Hugging Face Hub id, in training mode like any new module."""
     folder = _locate(source)
     try:
-        description = json.loads((folder / _MANIFEST).read_bytes())
+        description = _read(folder / _MANIFEST, _json)
         check_format(description)
         if description["family"] in (*RNNG_FAMILIES, *SEQUENCE_FAMILIES):
-            lexicons = json.loads((folder / _LEXICONS).read_bytes())
-            for each, lexicon in zip(_and_proposal(description), lexicons, strict=True):
+            for each, lexicon in zip(_and_proposal(description), _read(folder / _LEXICONS, _json), strict=True):
                 each["lexicon"] = lexicon
         else:
-            description["encoder"] = json.loads((folder / _ENCODER).read_bytes())
-            description["tokenizer"] = (folder / _TOKENIZER).read_text(encoding="utf-8")
-        model = described_model(description)
-        with torch.inference_mode(False):
-            model.network.load_state_dict(safetensors.torch.load_file(folder / _WEIGHTS))
+            description["encoder"] = _read(folder / _ENCODER, _json)
+            description["tokenizer"] = _read(folder / _TOKENIZER, lambda path: path.read_text(encoding="utf-8"))
+        return _filled(description, _read(folder / _WEIGHTS, safetensors.torch.load_file))
     except InputError as error:
         raise InputError(f"cannot load the model in {folder}: {error}") from None
     except Exception as error:  # tokenizers raises bare Exceptions
-        cause = f"{type(error).__name__}: {first_line(error)}"
+        cause = f"{type(error).__name__}: {first_line(error)[:200]}"
         raise InputError(f"cannot load the model in {folder}: it is damaged or incomplete ({cause})") from error
+
+
+def _read(path: Path, reader: Callable[[Path], Any]) -> Any:
+    try:
+        return reader(path)
+    except FileNotFoundError:
+        problem = "is missing"
+    except (ValueError, RecursionError, safetensors.SafetensorError) as error:
+        with path.open("rb") as file:
+            is_pointer = file.read(40).startswith(b"version https://git-lfs")
+        problem = "is only a pointer; run git lfs pull" if is_pointer else f"cannot be read: {first_line(error)}"
+    raise InputError(f"it is damaged or incomplete ({path.name} {problem})")
+
+
+def _json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def _weights(model: Model) -> dict[str, torch.Tensor]:
+    return {name: tensor.detach().cpu().contiguous() for name, tensor in model.network.state_dict().items()}
+
+
+def _filled(description: dict[str, Any], weights: dict[str, torch.Tensor]) -> Model:
+    model = described_model(description)
+    with torch.inference_mode(False):
+        model.network.load_state_dict(weights)
     return model
 
 
@@ -112,20 +156,27 @@ def _locate(source: Source) -> Path:
         if (folder / _MANIFEST).is_file():
             return folder
     if path.exists():
-        raise InputError(f"{path} is neither a model folder (with {_MANIFEST}) nor a run that has saved one")
+        hint = ""
+        if path.is_file():
+            hint = "; give the folder, not a file"
+        elif (path / "config.json").is_file():
+            hint = "; it seems to be another library's model"
+        raise InputError(f"{path} is neither a model folder (with {_MANIFEST}) nor a run that has saved one{hint}")
     # In `runs/typo` the first part is a folder here, so no hub id is meant.
-    if not isinstance(source, str) or not _HUB_ID.fullmatch(source) or path.parent.is_dir():
+    if not isinstance(source, str) or not (match := _HUB_ID.fullmatch(source)) or Path(match[1]).parent.is_dir():
         raise InputError(f"{path}: no such run or model folder")
-    return _download(source)
+    return _download(match[1], match[2])
 
 
-def _download(hub_id: str) -> Path:
+def _download(hub_id: str, revision: str | None) -> Path:
     from huggingface_hub import hf_hub_download, snapshot_download
 
+    which: dict[str, Any] = {"revision": revision} if revision else {}
+    files = [_MANIFEST, _ENCODER, _TOKENIZER, _LEXICONS, _WEIGHTS]
     try:
         # The manifest comes first, so that a foreign model's weights are never fetched.
-        hf_hub_download(hub_id, _MANIFEST)
-        return Path(snapshot_download(hub_id, allow_patterns=[_MANIFEST, _ENCODER, _TOKENIZER, _LEXICONS, _WEIGHTS]))
+        hf_hub_download(hub_id, _MANIFEST, **which)
+        return Path(snapshot_download(hub_id, allow_patterns=files, **which))
     except Exception as error:  # the client's errors share no base class
         raise InputError(
             f"{hub_id} is neither a folder here nor a chartless model on the Hugging Face Hub ({first_line(error)})"

@@ -1,7 +1,7 @@
 """RNNGs and language models with their vocabularies: the one path to trees and probabilities, for every caller."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from chartless.decoding.importance import greedy_derivations, sample_derivations
 from chartless.encoding.lexicon import Lexicon
 from chartless.encoding.word_batch import ActionSet, WordBatch, WordCollator
 from chartless.errors import InputError
-from chartless.inference.formats import format_header
+from chartless.inference.formats import Provenance, format_header
 from chartless.networks.kneser_ney import KneserNeyNetwork, NGramOptions
 from chartless.networks.lstm_language_model import LSTMNetwork, LSTMOptions
 from chartless.networks.rnng import RNNG, GenerativeOptions, RNNGOptions
@@ -74,6 +74,7 @@ class RNNGModel:
     network: RNNG
     collator: WordCollator
     proposal: "RNNGModel | None" = None
+    provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
     def new(cls, lexicon: Lexicon, labels: Sequence[str], options: RNNGOptions) -> "RNNGModel":
@@ -127,7 +128,7 @@ class RNNGModel:
 
     def describe(self) -> dict[str, Any]:
         own = {"labels": list(self.actions.labels), "proposal": self.proposal and self.proposal.describe()}
-        return _describe(self.network.family, self.network.options, self.collator.lexicon) | own
+        return _describe(self) | own
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "RNNGModel":
@@ -165,6 +166,7 @@ class SequenceModel:
 
     network: LSTMNetwork | KneserNeyNetwork
     collator: WordCollator
+    provenance: Provenance = field(default_factory=Provenance)
 
     @torch.no_grad()
     def read(self, batch: WordBatch, search: SearchOptions, decoder: str | None = None) -> list[Reading]:
@@ -175,7 +177,7 @@ class SequenceModel:
 
     def describe(self) -> dict[str, Any]:
         own = {"sizes": self.network.sizes} if isinstance(self.network, KneserNeyNetwork) else {}
-        return _describe(self.network.family, self.network.options, self.collator.lexicon) | own
+        return _describe(self) | own
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "SequenceModel":
@@ -185,9 +187,10 @@ class SequenceModel:
         return cls(KneserNeyNetwork(len(lexicon), NGramOptions(**options), description["sizes"]), WordCollator(lexicon))
 
 
-def _describe(family: str, options: Any, lexicon: Lexicon) -> dict[str, Any]:
+def _describe(model: RNNGModel | SequenceModel) -> dict[str, Any]:
+    network, lexicon = model.network, model.collator.lexicon
     words = {"words": list(lexicon.words), "closed": lexicon.closed}
-    return format_header(family) | {"options": asdict(options), "lexicon": words}
+    return format_header(network.family, model.provenance) | {"options": asdict(network.options), "lexicon": words}
 
 
 def _lexicon(description: dict[str, Any]) -> Lexicon:

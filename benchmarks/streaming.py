@@ -1,0 +1,36 @@
+"""CPU time and peak memory of `chartless parse` as its input grows, having checked that every tree is in its place."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from long_sentence import gigabytes
+
+
+def main() -> None:
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("model", help="a run or model folder; a tiny one shows the pipeline's own costs best")
+    arguments.add_argument("--lines", type=int, nargs="+", default=[100_000, 1_000_000])
+    arguments.add_argument("--raw", action="store_true", help="as running text, which has no blank line")
+    options = arguments.parse_args()
+    print("| Lines | CPU seconds | Peak GB |\n|--:|--:|--:|")
+    for count in options.lines:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "text")
+            with path.open("w") as file:
+                # Every line has a new word, so that a cache with no bound would show.
+                file.writelines(f"Owl n{number} hunts{'.' if options.raw else ' .'}\n" for number in range(count))
+            command = [sys.executable, "-m", "chartless", "parse", options.model, str(path)]
+            with subprocess.Popen(command + ["--tokenized"] * (not options.raw), stdout=subprocess.PIPE) as process:
+                in_place = sum(b" n%d)" % number in line for number, line in enumerate(process.stdout or ()))
+                _, status, usage = os.wait4(process.pid, 0)
+        if status or in_place != count:
+            sys.exit(f"status {status}, and {in_place:,} of {count:,} trees in place")
+        print(f"| {count:,} | {usage.ru_utime + usage.ru_stime:.0f} | {gigabytes(usage):.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

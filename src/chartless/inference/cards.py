@@ -1,0 +1,90 @@
+"""The model card: a saved model's README, in the form that the Hugging Face Hub shows."""
+
+import json
+
+from chartless import __version__
+from chartless.inference.model import MaskedModel, Model, SpanModel
+from chartless.inference.provenance import GRAMMAR, tokenization_of
+from chartless.inference.word_models import RNNGModel, SequenceModel
+
+_KINDS = {
+    "span": "a constituency parser that labels every span on its own",
+    "gradient": "a constituency parser that labels spans from the gradient of a sentence's score",
+    "chart": "a chart parser, trained with a margin loss and decoded by CKY",
+    "masked": "a masked language model, to start a parser from",
+    "discriminative-rnng": "a discriminative recurrent neural network grammar",
+    "generative-rnng": "a generative recurrent neural network grammar",
+}
+_LANGUAGES = {"craft": "en", "ptb": "en", "icon": "id", "ctb": "zh"}
+_LICENSED = "It is distributed under a licence agreement. Check that yours lets you share a model trained on it."
+_CREDITS = {
+    "craft": (
+        "the [CRAFT](https://github.com/UCDenver-ccp/CRAFT) treebank of English biomedical articles, made by the CRAFT "
+        "project at the University of Colorado. Its annotations are under "
+        "[CC BY 3.0](https://creativecommons.org/licenses/by/3.0/). The text of six articles is for non-commercial use."
+    ),
+    "icon": (
+        "the [ICON](https://github.com/aisingapore/seacorenlp-data) treebank of Indonesian, made by Lim et al. (2023). "
+        "It is under [CC BY-SA 4.0](https://creativecommons.org/licenses/by-sa/4.0/)."
+    ),
+    "ptb": f"the Penn Treebank (Marcus et al. 1993), from the Linguistic Data Consortium. {_LICENSED}",
+    "ctb": f"the Penn Chinese Treebank (Xue et al. 2005), from the Linguistic Data Consortium. {_LICENSED}",
+    "spmrl": f"a treebank of the SPMRL shared task (Seddah et al. 2013). {_LICENSED}",
+    GRAMMAR: "sentences sampled from a probabilistic context-free grammar. It knows no natural language.",
+}
+_UNCREDITED = "a treebank that is not recorded here. **Before sharing the model, add the data's credit and licence.**"
+_STYLES = {
+    "ptb": "punctuation and clitics are split off, and hyphenated words stay whole",
+    "hyphens": "punctuation and clitics are split off, and words are split at hyphens and slashes",
+    "spaces": "words are split at whitespace only",
+}
+
+
+def model_card(model: Model) -> str:
+    """Return the card, as Markdown under YAML metadata."""
+    origin, family, style = model.provenance, model.network.family, tokenization_of(model)
+    task = "constituency-parsing" if isinstance(model, SpanModel | RNNGModel) else "language-modeling"
+    metadata = {
+        "library_name": "chartless",
+        "language": _LANGUAGES.get(origin.corpus or ""),
+        "base_model": origin.encoder,
+    }
+    count = f"{origin.trees:,} trees of " if origin.trees else ""
+    encoder = f"\n\nIts encoder comes from `{origin.encoder}`, whose own licence applies too." if origin.encoder else ""
+    weights = sum(each.numel() for each in model.network.state_dict().values())
+    header = "".join(f"{key}: {json.dumps(value)}\n" for key, value in metadata.items() if value)
+    return f"""\
+---
+{header}tags: [{task}]
+---
+
+# A chartless model
+
+This is {_KINDS.get(family, "a language model")} (family `{family}`), with {weights:,} stored weights.
+chartless {__version__} wrote it as JSON and safetensors, so loading it runs no code.
+
+## Use
+
+`MODEL` is this folder, or its id on the Hugging Face Hub.
+
+```sh
+{_usage(model)}
+```
+
+Its tokenization is `{style}`: {_STYLES[style]}.
+
+## Data and licences
+
+It was trained on {count}{_CREDITS.get(origin.corpus or "", _UNCREDITED)}{encoder}
+
+Expect lower accuracy on text that is unlike the training data.
+"""
+
+
+def _usage(model: Model) -> str:
+    if isinstance(model, MaskedModel):
+        return "chartless fit --config CONFIG --model.encoder.pretrained MODEL"
+    parse, surprisal = "chartless parse MODEL text.txt", "chartless surprisal MODEL sentences.txt"
+    if isinstance(model, SequenceModel):
+        return surprisal
+    return f"{parse}\n{surprisal}" if isinstance(model, RNNGModel) and model.network.generative else parse

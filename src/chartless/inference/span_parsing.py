@@ -1,0 +1,122 @@
+"""A span model's trees with their confidence, its alternatives, and its trees under constraints."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from chartless.decoding.constraints import Constraints, make_rules
+from chartless.decoding.decoders import Decoder, ScoreSpans, scores_in_chunks
+from chartless.decoding.k_best import Found, k_best_trees
+from chartless.encoding.batch import Batch
+from chartless.encoding.spans import SpanIndex, Spans
+from chartless.encoding.vocabulary import BINARY, NULL
+from chartless.inference.model import SpanModel
+from chartless.networks.heads import Boundaries
+from chartless.trees.tree import Span, Tree
+
+
+class Rated(NamedTuple):
+    """A tree, with the `confidence` and `score` of a `Parse`."""
+
+    tree: Tree
+    confidence: float | None = None
+    score: float | None = None
+
+
+class EncodedBatch:
+    """A batch that the encoder has read once, and that can be decoded in any way."""
+
+    def __init__(self, model: SpanModel, batch: Batch) -> None:
+        self.model, self.batch, self.features = model, batch, model.network(batch)
+        self.vocabulary = model.collator.vocabulary
+
+    def best(self, decoder: Decoder) -> list[Rated]:
+        """Return each sentence's tree by the decoder."""
+        score, expected = self._counting(partial(self.model.network.head, self.features.boundaries), self.batch.index)
+        trees = self.model.trees(self.batch, self.features, decoder, score)
+        return [Rated(tree, _confidence(tree, count)) for tree, count in zip(trees, expected.tolist(), strict=True)]
+
+    def k_best(self, row: int, k: int, constraints: Constraints | None) -> list[Rated]:
+        """Return one sentence's best trees, by exact search."""
+        (plain, index), words = self._sentence(row), self.batch.sentences[row]
+        score, expected = self._counting(plain, index)
+        rules = None if constraints is None else make_rules(constraints, len(words), self.vocabulary)
+        found = k_best_trees(score, index, self.vocabulary, k, rules)
+        probabilities = self._probabilities(found, plain)
+        rated = []
+        for total, phrases in found:
+            chains = [(phrase, name) for phrase in phrases for name in self.vocabulary.chains[phrase[2]]]
+            own = None if probabilities is None else [probabilities[phrase] for phrase, _ in chains]
+            tree = Tree(words, self._tags[row], [Span(*phrase[:2], name) for phrase, name in chains], own)
+            rated.append(Rated(tree, _confidence(tree, float(expected)), total))
+        return rated
+
+    def chart(self, row: int) -> tuple[Tensor, Tensor]:
+        """Return for one sentence how probably each span is a phrase, and its best label, both `[start, end]`."""
+        score, index = self._sentence(row)
+        size, is_phrase = len(index.sentence) + 1, self._chain_sizes > 0
+        probabilities, labels = torch.zeros(size, size), torch.zeros(size, size, dtype=torch.long)
+        for chunk, scores in scores_in_chunks(score, index):
+            first, last = (each.cpu() for each in index.spans.select(chunk))
+            probabilities[first, last + 1] = (scores.softmax(-1) * is_phrase).sum(-1).float().cpu()
+            labels[first, last + 1] = scores.masked_fill(~is_phrase, -torch.inf).argmax(-1).cpu()
+        return probabilities.clamp(max=1), labels
+
+    @cached_property
+    def _tags(self) -> list[list[str]]:
+        return self.model.tags(self.batch, self.features)
+
+    @cached_property
+    def _chain_sizes(self) -> Tensor:
+        return torch.tensor(list(map(len, self.vocabulary.chains)), device=self.batch.lengths.device)
+
+    def _sentence(self, row: int) -> tuple[ScoreSpans, SpanIndex]:
+        """Return the scorer and the spans of one sentence alone."""
+        start, lengths = int(self.batch.index.sentence_starts[row]), self.batch.lengths[row : row + 1]
+        boundaries = Boundaries(*(each[start : start + int(lengths)] for each in self.features.boundaries))
+        network, labels = self.model.network, self.vocabulary.labels
+        binary = labels.index(BINARY) if network.gives_probabilities and BINARY in labels else None
+
+        def score(spans: Spans) -> Tensor:
+            scores: Tensor = network.head(boundaries, spans)
+            if binary is not None:
+                # A span that only binarisation made is no phrase either.
+                scores[:, NULL], scores[:, binary] = scores[:, NULL].logaddexp(scores[:, binary]), -torch.inf
+            return scores
+
+        return score, SpanIndex(lengths)
+
+    def _counting(self, score: ScoreSpans, index: SpanIndex) -> tuple[ScoreSpans, Tensor]:
+        """Return the scorer, and the phrases that each sentence is expected to have once it has scored every span."""
+        if self.vocabulary.normal_form or not self.model.network.gives_probabilities:
+            return score, index.lengths - 1
+        expected = torch.zeros(len(index.lengths), device=index.lengths.device)
+
+        def counting(spans: Spans) -> Tensor:
+            scores = score(spans)
+            counts = scores.softmax(-1).mul_(self._chain_sizes).sum(-1)
+            expected.index_add_(0, index.sentence[spans.first], counts.float())
+            return scores
+
+        return counting, expected
+
+    def _probabilities(self, found: Sequence[Found], score: ScoreSpans) -> dict[tuple[int, int, int], float] | None:
+        if not self.model.network.gives_probabilities:
+            return None
+        phrases = sorted({phrase for each in found for phrase in each.phrases})
+        start, end, label = self.batch.lengths.new_tensor(phrases).view(-1, 3).unbind(1)
+        values = score(Spans(start, end - 1)).softmax(-1).gather(1, label[:, None])
+        return dict(zip(phrases, values.flatten().tolist(), strict=True))
+
+
+def _confidence(tree: Tree, expected_phrases: float) -> float | None:
+    """Return twice the phrases expected to be right, over those given and those expected in the true tree.
+
+    The root counts as a phrase that is always right, so that a tree with no other can be confident too.
+    """
+    if tree.probabilities is None:
+        return None
+    return min(1.0, 2 * (1 + sum(tree.probabilities)) / (2 + len(tree.phrases) + expected_phrases))

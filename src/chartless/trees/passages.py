@@ -1,0 +1,121 @@
+"""Finding the sentences of running text, as a stream."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from chartless.limits import MAX_WORDS
+from chartless.trees.raw_text import ATOM, Offsets, Tokenization, as_trained, word_offsets
+from chartless.trees.sentence_ends import SentenceEnds
+
+# What a line of the text is: part of a paragraph that ends at a blank line, a paragraph, or one sentence.
+Lines = Literal["wrapped", "paragraphs", "sentences"]
+
+# Sentence ends are sought in so many characters at a time, which keeps the cost linear and the memory bounded.
+_WINDOW = 10_000
+# Text that runs on for longer than this with no sentence end is given up as one sentence.
+_LONGEST = 50_000
+
+
+class _Passage(NamedTuple):
+    """A stretch of a text, which starts at the character `start`, in the line `line`."""
+
+    text: str
+    start: int = 0
+    line: int = 1
+
+    def cut(self, ends: Iterable[int]) -> Iterator["_Passage"]:
+        """Yield the stretches up to each of the rising `ends`."""
+        start, line = 0, self.line
+        for end in ends:
+            yield _Passage(self.text[start:end], self.start + start, line)
+            start, line = end, line + self.text.count("\n", start, end)
+
+
+class TextSentence(list[str]):
+    """The words of a sentence of running text, exactly as they are written there.
+
+    Attributes:
+        text: The sentence, from its first word to its last.
+        offsets: Where each word lies in the whole text, so that `text[start:end] == word`.
+        line: The line of the whole text in which it starts, from 1.
+    """
+
+    def __init__(
+        self, text: str, start: int, offsets: Iterable[Offsets], tokenization: Tokenization, line: int = 1
+    ) -> None:
+        """`text` is any stretch that holds the sentence. It begins at the character `start`, in the line `line`."""
+        self.offsets, self._tokenization = list(offsets), tokenization
+        super().__init__(text[first - start : end - start] for first, end in self.offsets)
+        first, end = (self.offsets[0][0] - start, self.offsets[-1][1] - start) if self.offsets else (0, 0)
+        self.text, self.line = text[first:end], line + text.count("\n", 0, first)
+
+    def as_trained(self) -> list[str]:
+        """Return the words as the model should read them."""
+        return as_trained(self, self._tokenization)
+
+
+class SentenceSplitter:
+    """Takes a text line by line, and gives each sentence once it has ended."""
+
+    def __init__(self, tokenization: Tokenization, lines: Lines = "wrapped", abbreviations: Iterable[str] = ()) -> None:
+        self.tokenization, self.lines, self._sentence_ends = tokenization, lines, SentenceEnds(abbreviations)
+        # The text that is waiting for its end, and where it starts.
+        self._parts: list[str] = []
+        self._size, self._start, self._line = 0, 0, 1
+
+    def split(self, text: str) -> Iterator[TextSentence]:
+        """Yield the sentences of a whole text."""
+        for line in text.removesuffix("\n").split("\n") if text else ():
+            yield from self.feed(line)
+        yield from self.finish()
+
+    def feed(self, line: str) -> Iterator[TextSentence]:
+        """Take a line, without its line feed. Only if lines are `sentences` does a blank one give a sentence."""
+        if self.lines == "sentences":
+            self._parts = [line, "\n"]
+            yield self._sentence(self._take(len(line) + 1))
+            return
+        for at in range(0, len(line) + 1, _WINDOW):
+            self._parts.append(line[at : at + _WINDOW] + "\n" * (at + _WINDOW > len(line)))
+            self._size += len(self._parts[-1])
+            if self._size >= _WINDOW:
+                yield from self._release(is_whole=False)
+        if self.lines == "paragraphs" or not ATOM.search(line):
+            yield from self.finish()
+
+    def finish(self) -> Iterator[TextSentence]:
+        """End the paragraph."""
+        return self._release(is_whole=True)
+
+    def _release(self, *, is_whole: bool) -> Iterator[TextSentence]:
+        text = "".join(self._parts)
+        ends = self._sentence_ends(text)
+        # What follows may yet continue the last sentence, or show that the one before it has not ended.
+        if not is_whole:
+            ends = ends[:-2] if len(text) < _LONGEST else ends[:-1] or [_last_break(text)]
+        for passage in self._take(ends[-1] if ends else 0).cut(ends):
+            sentence = self._sentence(passage)
+            if len(sentence) <= MAX_WORDS:
+                yield from filter(None, [sentence])
+                continue
+            # It is no sentence, but may be a list of titles or the like.
+            lines = passage.cut(match.end() for match in re.finditer(r"\n|\Z", passage.text))
+            yield from filter(None, map(self._sentence, lines))
+
+    def _sentence(self, passage: _Passage) -> TextSentence:
+        text, start, line = passage
+        offsets = ((start + first, start + end) for first, end in word_offsets(text, self.tokenization))
+        return TextSentence(text, start, offsets, self.tokenization, line)
+
+    def _take(self, size: int) -> _Passage:
+        text = "".join(self._parts)
+        taken = _Passage(text[:size], self._start, self._line)
+        self._parts, self._size = [text[size:]], 0
+        self._start, self._line = self._start + size, self._line + taken.text.count("\n")
+        return taken
+
+
+def _last_break(text: str) -> int:
+    """Return the end of the last whole line, or else word."""
+    return text.rfind("\n") + 1 or text.rfind(" ") + 1 or len(text)
