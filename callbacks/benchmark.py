@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.loggers import WandbLogger
 
+from chartless.callbacks.loggers import tracker_of
+from chartless.callbacks.tracking import staging
 from chartless.inference.hardware import Precision, describe_device
+from chartless.inference.processes import failing_together
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.training import is_validating_in_fit
 from chartless.speed.benchmark import BenchmarkOptions, Timing, benchmark_model, dev_sentences
@@ -20,8 +22,8 @@ logger = logging.getLogger(__name__)
 class CKYBenchmark(Callback):
     """Runs `chartless benchmark` on the dev sentences when training ends, and logs its table and plot.
 
-    They go to the run's folder and to Weights & Biases. Only the first process times, on a copy of the model, and it
-    exchanges nothing with the others. Training goes on exactly as it would without.
+    They go to the run's folder and to Weights & Biases. Only the first process times, on a copy of the model, and the
+    others wait for it however long it takes. Training goes on exactly as it would without.
 
     Args:
         batch_sizes: In sentences.
@@ -57,11 +59,15 @@ class CKYBenchmark(Callback):
         self._run(trainer, pl_module)
 
     def _run(self, trainer: Trainer, module: LightningModule) -> None:
-        if not trainer.is_global_zero or not isinstance(module, ParserModule) or cast(Any, trainer).fast_dev_run:
-            return
-        if trainer.global_step == self._timed_step:
-            return
-        self._timed_step, data = trainer.global_step, cast(Any, trainer).datamodule
+        is_new = trainer.global_step != self._timed_step
+        if is_new and isinstance(module, ParserModule) and not cast(Any, trainer).fast_dev_run:
+            self._timed_step = trainer.global_step
+            with failing_together(trainer.world_size, patient=True):
+                if trainer.is_global_zero:
+                    self._time(trainer, module)
+
+    def _time(self, trainer: Trainer, module: ParserModule) -> None:
+        data = cast(Any, trainer).datamodule
         sentences = dev_sentences(data)
         precision: Precision = "bf16" if trainer.precision == "bf16-mixed" else "fp32"
         self.timings = benchmark_model(
@@ -75,9 +81,8 @@ class CKYBenchmark(Callback):
         title, folder = f"{describe_device(module.device)}, model in {precision}", Path(trainer.default_root_dir)
         logger.info("speed on %s\n%s", title, as_text(self.timings))
         write_report(self.timings, folder, title)
-        for each in trainer.loggers:
-            if isinstance(each, WandbLogger):
-                each.log_table(
-                    "benchmark/table", list(COLUMNS), list(map(list, self.timings)), step=trainer.global_step
-                )
-                each.log_image("benchmark/plot", [str(folder / PLOT)], step=trainer.global_step)
+        if tracker := tracker_of(trainer):
+            step = max(0, trainer.global_step - 1)
+            with staging(tracker):
+                tracker.log_table("benchmark/table", list(COLUMNS), list(map(list, self.timings)), step=step)
+            tracker.log_image("benchmark/plot", [str(folder / PLOT)], step=step)

@@ -1,5 +1,6 @@
 """The checkpoint that a run resumes from."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +8,16 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
+from chartless.callbacks import loops
+from chartless.callbacks.writing import replacing_file, write_text
+from chartless.inference.processes import SharedError, failing_together, gathered
 from chartless.lightning_modules.training import is_validating_in_fit
 
 
 class LastCheckpoint(Checkpoint):
     """Keeps one checkpoint, replaced whole after each validation (each epoch if there is none) and at the end.
+
+    It holds no gradients, so one that falls due while they accumulate waits for the optimiser's step.
 
     Args:
         path: The checkpoint's file.
@@ -19,48 +25,83 @@ class LastCheckpoint(Checkpoint):
 
     def __init__(self, path: str) -> None:
         self.path = Path(path)
-        self._saved_step = -1
-        self._random_state: dict[str, Any] = {}
+        self._saved_batches, self._is_due = -1, False
+        self._random_states: list[dict[str, Any]] = []
+        self._processes = 1
+
+    def request(self) -> None:
+        """Save as soon as the run could go on from there. All processes must call."""
+        self._is_due = True
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._processes = trainer.world_size
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if len(set(gathered(trainer.ckpt_path is None, trainer.world_size))) > 1:
+            raise SharedError(f"only some nodes have {self.path}; keep the run on a file system that all of them share")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._saved_step = trainer.global_step
-        if self._random_state:
-            torch.set_rng_state(self._random_state["cpu"])
-            if pl_module.device.type == "cuda" and self._random_state["cuda"] is not None:
-                torch.cuda.set_rng_state(self._random_state["cuda"])
+        self._saved_batches = loops.batches_done(trainer)
+        if trainer.global_rank < len(self._random_states):
+            state = self._random_states[trainer.global_rank]
+            torch.set_rng_state(state["cpu"])
+            if pl_module.device.type == "cuda" and state["cuda"] is not None:
+                torch.cuda.set_rng_state(state["cuda"])
+        if trainer.is_global_zero and not self.path.exists():
+            write_text(starting_point(self.path), os.path.abspath(trainer.ckpt_path) if trainer.ckpt_path else "")
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        # Lightning's own count can be one out after resuming.
+        loops.log_from(trainer, trainer.global_step)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        validates = trainer.enable_validation and any(trainer.num_val_batches)
+        # Saved any later, an epoch that was cut short would count as done.
+        self._is_due |= trainer.should_stop or (trainer.is_last_batch and not validates)
+        # Resumed from here, Lightning would leave out the validation.
+        if self._is_due and not loops.validation_follows(trainer):
+            self._save_between_steps(trainer)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if is_validating_in_fit(trainer):
-            self._save(trainer)
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        # Saved any later, an epoch that was cut short would count as done.
-        validates = trainer.enable_validation and any(trainer.num_val_batches)
-        if not validates and (trainer.is_last_batch or trainer.should_stop):
-            self._save(trainer)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the random state that dropout draws on."""
-        return {
-            "cpu": torch.get_rng_state(),
-            "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
-        }
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._random_state = state_dict
+            self._is_due = True
+            self._save_between_steps(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)
 
+    def state_dict(self) -> dict[str, Any]:
+        """Return the random state that dropout draws on, of every process. All must call."""
+        own = {
+            "cpu": torch.get_rng_state(),
+            "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+        }
+        first, *others = gathered(own, self._processes)
+        return {**first, "others": others}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._random_states = [state_dict, *state_dict.get("others", ())]
+
+    def _save_between_steps(self, trainer: Trainer) -> None:
+        if trainer.should_stop or not loops.is_accumulating(trainer):
+            self._save(trainer)
+
     def _save(self, trainer: Trainer) -> None:
-        if trainer.global_step == self._saved_step:
-            return
-        partial = self.path.with_name(f".{self.path.name}.new")
-        try:
-            trainer.save_checkpoint(partial, weights_only=False)
-            if trainer.is_global_zero:
-                partial.replace(self.path)
-        finally:
-            if trainer.is_global_zero:
-                partial.unlink(missing_ok=True)
-        self._saved_step = trainer.global_step
+        if loops.batches_done(trainer) != self._saved_batches:
+            state = loops.training_state(trainer)
+            with failing_together(trainer.world_size):
+                if trainer.is_global_zero:
+                    # Lightning's writer goes through a copy in memory and one in /tmp, and ignores a PermissionError.
+                    with replacing_file(self.path) as file:
+                        torch.save(state, file)
+                    starting_point(self.path).unlink(missing_ok=True)
+        self._saved_batches, self._is_due = loops.batches_done(trainer), False
+
+
+def starting_point(checkpoint: Path) -> Path:
+    """Return the file that stands in for a checkpoint until the first is saved.
+
+    It names the checkpoint that training started from, or is empty. Without it, a run that was killed just after it
+    exported its first model would look like a finished one whose checkpoint was deleted.
+    """
+    return checkpoint.with_name(f".{checkpoint.name}.pending")

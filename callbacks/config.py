@@ -5,8 +5,9 @@ from typing import Any, cast
 
 import yaml
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.utilities import rank_zero_only
 
+from chartless.callbacks.writing import write_text
+from chartless.inference.processes import failing_together
 from chartless.pcfg.grammar_files import grammar_lines
 
 
@@ -20,24 +21,30 @@ class ConfigWriter(Callback):
     def __init__(self, text: str, path: Path, grammar_path: Path | None = None) -> None:
         self.text, self.path, self.grammar_path = text, path, grammar_path
 
-    @rank_zero_only
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._write(trainer)
-        for logger in trainer.loggers:
-            logger.log_hyperparams(yaml.safe_load(self.text))
+        self._write(trainer, replace=True)
+        log_config(trainer, self.text)
 
-    @rank_zero_only
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A fit of no steps exports a model without ever starting to train.
-        if not self.path.exists():
-            self._write(trainer)
+        self._write(trainer, replace=False)
 
-    def _write(self, trainer: Trainer) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.write_text(self.text, encoding="utf-8")
-        data = cast(Any, trainer).datamodule
+    def _write(self, trainer: Trainer, *, replace: bool) -> None:
+        with failing_together(trainer.world_size):
+            if trainer.is_global_zero and (replace or not self.path.exists()):
+                self._write_grammar(cast(Any, trainer).datamodule)
+                write_text(self.path, self.text)
+
+    def _write_grammar(self, data: Any) -> None:
         grammar = getattr(data, "pcfg", None)
         if grammar is not None and self.grammar_path is not None and not self.grammar_path.exists():
             text = "\n".join(grammar_lines(grammar)) + "\n"
             # A byte order mark has it read as UTF-8 whatever `data.encoding` says.
-            self.grammar_path.write_text(text, encoding="utf-8-sig" if getattr(data, "encoding", None) else "utf-8")
+            write_text(self.grammar_path, text, "utf-8-sig" if getattr(data, "encoding", None) else "utf-8")
+
+
+def log_config(trainer: Trainer, text: str) -> None:
+    """Give the loggers the configuration, and what it leaves to the machine."""
+    resolved = {"processes": trainer.world_size, "precision": trainer.precision}
+    for logger in trainer.loggers:
+        logger.log_hyperparams(yaml.safe_load(text) | resolved)

@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from pytorch_lightning import Callback, LightningModule, Trainer
+from safetensors import SafetensorError
 
+from chartless.callbacks import loops
+from chartless.errors import first_line
+from chartless.files import surviving_folder
+from chartless.inference.processes import failing_together
 from chartless.inference.storage import save_model
 from chartless.lightning_modules.training import TrainingModule, is_validating_in_fit
 
@@ -26,7 +31,11 @@ class ModelExport(Callback):
         self.best = -math.inf
         # All that the best validation logged.
         self.figures: dict[str, float] = {}
-        self._dev_digest, self._is_best = "", False
+        # The step and epoch at which the saved model's figures are logged.
+        self.position: dict[str, int] = {}
+        # Whether the latest validation was the best.
+        self.improved = False
+        self._dev_digest = ""
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data = cast(Any, trainer).datamodule
@@ -50,28 +59,35 @@ class ModelExport(Callback):
         if is_validating_in_fit(trainer):
             score = cast(TrainingModule[Any], pl_module).validation_score()
             # A tie goes to the later weights, which have had more training.
-            if score >= self.best:
+            self.improved = trainer.strategy.broadcast(score >= self.best)
+            if self.improved:
                 self._save(trainer, pl_module)
-                self.best, self._is_best = score, True
+                self.best = score
+                self.position = {"step": loops.logged_step(trainer), "epoch": trainer.current_epoch}
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._is_best:
+        if self.improved and is_validating_in_fit(trainer):
             logged = trainer.callback_metrics
-            self.figures, self._is_best = {key: float(logged[key]) for key in logged if key.startswith("val_")}, False
+            self.figures = {key: float(logged[key]) for key in logged if key.startswith("val_")}
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.best == -math.inf:
+        if trainer.strategy.broadcast(self.best == -math.inf):
             self._save(trainer, pl_module)
+            self.position = {"step": max(0, trainer.global_step - 1), "epoch": max(0, trainer.current_epoch - 1)}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "figures": self.figures, "dev_digest": self._dev_digest}
+        return {"best": self.best, "figures": self.figures, "position": self.position, "dev_digest": self._dev_digest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # Training may go on from another run's checkpoint, whose best model is not here.
-        if self.folder.exists():
+        if surviving_folder(self.folder).exists():
             self.best, self._dev_digest = state_dict["best"], state_dict["dev_digest"]
-            self.figures = state_dict.get("figures", {})
+            self.figures, self.position = state_dict.get("figures", {}), state_dict.get("position", {})
 
     def _save(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.is_global_zero:
-            save_model(cast(TrainingModule[Any], module).model, self.folder)
+        with failing_together(trainer.world_size):
+            try:
+                if trainer.is_global_zero:
+                    save_model(cast(TrainingModule[Any], module).model, self.folder)
+            except (OSError, SafetensorError) as error:
+                raise OSError(f"cannot write the model {self.folder}: {first_line(error)}") from None

@@ -1,16 +1,19 @@
 """A run's two loggers: one CSV file, and Weights & Biases."""
 
 import csv
+import io
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
-from chartless.errors import InputError
+from chartless.callbacks.writing import write_text
+from chartless.errors import InputError, first_line
 
 
 class MetricsFile(Logger):
@@ -19,6 +22,7 @@ class MetricsFile(Logger):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
+        self._columns: list[str] = []
 
     @property
     def name(self) -> str:
@@ -38,22 +42,39 @@ class MetricsFile(Logger):
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         row: dict[str, Any] = {"step": step, **metrics}
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("a+", newline="", encoding="utf-8") as file:
-            file.seek(0)
-            reader = csv.DictReader(file)
-            columns = list(reader.fieldnames or ())
-            if row.keys() <= set(columns):
-                file.seek(0, os.SEEK_END)
-                csv.DictWriter(file, columns).writerow(row)
-                return
-            rows = [*reader, row]
-        wider = self.path.with_name(f".{self.path.name}.new")
-        with wider.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, list(dict.fromkeys([*columns, *row])))
-            writer.writeheader()
-            writer.writerows(rows)
-        wider.replace(self.path)
+        # Another command, such as `test`, may have widened the file.
+        if row.keys() <= set(self._columns) and self._header() == self._columns:
+            try:
+                with self.path.open("a", newline="", encoding="utf-8") as file:
+                    csv.DictWriter(file, self._columns).writerow(row)
+            except OSError as error:
+                raise OSError(f"cannot write {self.path}: {error.strerror}") from None
+        else:
+            self._rewrite([*self._rows(), row])
+
+    def forget_from(self, step: int) -> None:
+        """Drop the rows of that step and later ones."""
+        if self.path.exists():
+            self._rewrite(row for row in self._rows() if int(row["step"] or 0) < step)
+
+    def _header(self) -> list[str]:
+        if not self.path.exists():
+            return []
+        with self.path.open(newline="", encoding="utf-8-sig") as file:
+            return next(csv.reader(file), [])
+
+    def _rows(self) -> list[dict[str, Any]]:
+        """Leave out a last line that a kill or a full disk cut short."""
+        text = self.path.read_text(encoding="utf-8-sig") if self.path.exists() else ""
+        return [row for row in csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1])) if None not in row]
+
+    def _rewrite(self, rows: Iterable[dict[str, Any]]) -> None:
+        rows, text = list(rows), io.StringIO()
+        self._columns = list(dict.fromkeys(["step", *(name for row in rows for name in row)]))
+        writer = csv.DictWriter(text, self._columns)
+        writer.writeheader()
+        writer.writerows(rows)
+        write_text(self.path, text.getvalue())
 
 
 @dataclass(kw_only=True)
@@ -61,47 +82,93 @@ class WandbOptions:
     """Weights & Biases.
 
     Args:
-        mode: If unset, the WANDB_MODE variable, or `offline`: records stay in the run's folder for `wandb sync`.
+        mode: If unset, the WANDB_MODE variable, or `online` under a sweep's agent, or else `offline`: records stay in
+            the run's folder for `wandb sync`.
         project: If unset, the WANDB_PROJECT variable, or `chartless`.
         entity: The team or user.
-        name: If unset, the name of the run's folder.
+        name: If unset, the WANDB_NAME variable, or the name of the run's folder.
+        group: Runs that belong together, such as one experiment's seeds.
+        tags: Labels to filter runs by.
+        notes: A description.
+        trees: How many gold and predicted trees to draw in a table. 0 leaves it out.
+        artifacts: Log the grammar and the saved model.
     """
 
     mode: Literal["offline", "online", "disabled"] | None = None
     project: str | None = None
     entity: str | None = None
     name: str | None = None
+    group: str | None = None
+    tags: list[str] = field(default_factory=list)
+    notes: str | None = None
+    trees: int = 0
+    artifacts: bool = True
+
+    def __post_init__(self) -> None:
+        if self.trees < 0 or not all(0 < len(tag) <= 64 for tag in self.tags):
+            raise InputError("wandb.trees must be 0 or more, and each of wandb.tags have 1 to 64 characters")
 
 
 def wandb_logger(options: WandbOptions, run: Path, job: str) -> WandbLogger | None:
     """Return the logger, or `None` if it is disabled. It never prompts: online with no key fails at once."""
-    mode = options.mode or os.environ.get("WANDB_MODE") or "offline"
+    in_sweep = bool(os.environ.get("WANDB_SWEEP_ID"))
+    mode = options.mode or os.environ.get("WANDB_MODE") or ("online" if in_sweep else "offline")
     if mode == "disabled":
         return None
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
-    if mode == "online" and not _has_credentials(wandb.Settings().base_url):
+    is_online = mode not in ("offline", "dryrun")
+    try:
+        has_key = not is_online or wandb.login(prompt=False, verify=False)
+    except (wandb.Error, ValueError) as error:
+        raise _unusable(error) from None
+    if not has_key:
         raise InputError(
             "Weights & Biases is set to online, but there is no API key. "
             "Run `wandb login`, set WANDB_API_KEY, or use --wandb.mode offline"
         )
-    quiet: dict[str, Any] = {"console": "off", "quiet": True, "silent": mode != "online"}
+    quiet: dict[str, Any] = {"console": "off", "quiet": True, "silent": not is_online}
+    waits: dict[str, Any] = {"login_timeout": 1} | ({} if "WANDB_INIT_TIMEOUT" in os.environ else {"init_timeout": 30})
     logger = WandbLogger(
-        name=options.name or run.resolve().name,
-        save_dir=str(run),
+        name=options.name or os.environ.get("WANDB_NAME") or run.resolve().name,
+        save_dir=str(run.absolute()),
         project=options.project or os.environ.get("WANDB_PROJECT") or "chartless",
         entity=options.entity,
+        group=options.group,
+        tags=options.tags or None,
+        notes=options.notes,
         job_type=job,
         mode=mode,
-        settings=wandb.Settings(**quiet, git_root=os.getcwd(), login_timeout=1, init_timeout=30),
+        settings=wandb.Settings(**quiet, **waits, git_root=os.getcwd()),
     )
-    # Lightning always passes this setting, and wandb warns that it has no effect.
-    logger._wandb_init.pop("anonymous", None)
+    # Lightning always passes the first, which has no effect, and a sweep sets the second. wandb warns of both.
+    for name in ("anonymous", "project") if in_sweep else ("anonymous",):
+        logger._wandb_init.pop(name, None)
     return logger
 
 
-def _has_credentials(host: str) -> bool:
-    from requests.utils import get_netrc_auth
+def start_tracker(tracker: WandbLogger, earlier: Mapping[str, str]) -> None:
+    """Open the W&B run: the `earlier` one, by its id, project and entity, if there is one."""
+    import wandb
 
-    return bool(os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE") or get_netrc_auth(host))
+    tracker._wandb_init.update(earlier)
+    try:
+        # wandb would quietly fall back on a temporary folder if this one did not exist.
+        Path(tracker.save_dir or ".").mkdir(parents=True, exist_ok=True)
+        _ = tracker.experiment
+    except (wandb.Error, ValueError) as error:
+        raise _unusable(error) from None
+
+
+def tracker_of(trainer: Trainer) -> WandbLogger | None:
+    """Return the W&B logger, in the first process only."""
+    trackers = (each for each in trainer.loggers if isinstance(each, WandbLogger))
+    return next(trackers, None) if trainer.is_global_zero else None
+
+
+def _unusable(error: Exception) -> InputError:
+    return InputError(
+        f"cannot start Weights & Biases: {first_line(error).rstrip('.')}. "
+        "Check the --wandb options, the network and `wandb login`, or use --wandb.mode offline"
+    )

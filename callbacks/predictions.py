@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any, TextIO, cast
 
-import torch.distributed
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from chartless.encoding.batch import Batch
+from chartless.inference.processes import gathered
 from chartless.trees.tree import Tree
 
 
@@ -27,9 +27,7 @@ class PredictionWriter(Callback):
         self._lines.update(zip(batch.numbers, map(str, outputs), strict=True))
 
     def on_predict_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        shares, self._lines = [self._lines] * trainer.world_size, {}
-        if trainer.world_size > 1:
-            torch.distributed.all_gather_object(shares, shares[0])
+        shares, self._lines = gathered(self._lines, trainer.world_size), {}
         if not trainer.is_global_zero:
             return
         lines = {number: line for share in shares for number, line in share.items()}

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any, cast
 
 import datasets
@@ -12,9 +14,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from chartless.datamodules.batching import EpochSampler, TrainingBatches, evaluation_batches
 from chartless.datamodules.tables import BatchReader, rows_to_trees, sentence_table
+from chartless.datamodules.workers import leave_signals_to_parent
 from chartless.encoding.batch import Batch, Collator
 from chartless.errors import InputError
-from chartless.files import source_name
+from chartless.files import STDIN, source_name
+from chartless.inference.processes import failing_together
 from chartless.trees.corpora import Split
 from chartless.trees.sentences import read_sentences
 from chartless.trees.tree import Tree
@@ -34,7 +38,9 @@ class TreeDataModule(LightningDataModule):
         self.predict, self.encoding, self.num_workers = predict, encoding, num_workers
         self.batch_tokens, self.eval_batch_tokens = batch_tokens, eval_batch_tokens
         self.unparsable_lines = 0
+        self.prepare_data_per_node = False
         self._order: dict[str, int] = {}
+        self._loaded: set[str] = set()
 
     def has(self, split: Split) -> bool:
         """Tell whether there is such a split, without reading it."""
@@ -52,6 +58,7 @@ class TreeDataModule(LightningDataModule):
         """The input of `predict`. A line that is blank or cannot be parsed has no words."""
         if self.predict is None:
             return self.table("test").select_columns("words")
+        self._check_readable_by_all(self.predict)
         lines = list(read_sentences(self.predict, self.encoding))
         for line in lines:
             if line.error:
@@ -60,10 +67,24 @@ class TreeDataModule(LightningDataModule):
         return sentence_table(line.words for line in lines)
 
     def prepare_data(self) -> None:
-        """Download or sample in one process, and find a faulty file before the others start reading."""
-        self.setup(self._trainer.state.fn or "fit")
+        """Download or sample in the first process, for which the others wait however long it takes."""
+        # An error here would leave them waiting. It comes again in `setup`.
+        with suppress(*(InputError, OSError) if self._processes > 1 else ()):
+            self._load_once(self._trainer.state.fn or "fit")
 
     def setup(self, stage: str) -> None:
+        # Each node's first process finds the data in a shared cache, or else fills its node's own for the rest.
+        for is_its_turn in (self.trainer is None or self.trainer.local_rank == 0, True):
+            with failing_together(self._processes):
+                if is_its_turn:
+                    self._load_once(stage)
+
+    def _load_once(self, stage: str) -> None:
+        if stage not in self._loaded:
+            self._load(stage)
+            self._loaded.add(stage)
+
+    def _load(self, stage: str) -> None:
         if stage == "fit":
             self._prepare_training()
         if stage == "validate" or (stage == "fit" and self.has("dev")):
@@ -76,8 +97,12 @@ class TreeDataModule(LightningDataModule):
         reader, batches = self._training_data(
             self._order.setdefault("seed", self._trainer.strategy.broadcast(torch.initial_seed()))
         )
-        if "done" in self._order and self._order["done"] < len(batches):
-            batches.resume(self._order["epoch"], self._order["done"])
+        if "done" in self._order:
+            epoch, done = self._order["epoch"], self._order["done"]
+            if self._order.get("is_over"):
+                batches.resume(epoch, len(batches))
+            else:
+                batches.resume(epoch, done if done < len(batches) else 0)
         return self._loader(reader, batches)
 
     def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
@@ -91,11 +116,21 @@ class TreeDataModule(LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         """Return where training stands in the data, for a checkpoint."""
-        done = self._trainer.fit_loop.epoch_loop.batch_progress.current.ready
-        return {**self._order, "epoch": self._trainer.current_epoch, "done": done}
+        loop = self._trainer.fit_loop
+        batches, epochs = loop.epoch_loop.batch_progress, cast(Any, loop.epoch_progress.current)
+        done = batches.current.ready if epochs.started > epochs.processed else 0
+        place = {"epoch": epochs.processed, "done": done, "is_over": bool(done) and batches.is_last_batch}
+        return {**self._order, **place, "processes": self._processes}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._order = dict(state_dict)
+        before = self._order.get("processes", self._processes)
+        if before != self._processes and self.trainer is not None and self.trainer.training:
+            logger.warning("the checkpoint had %d process(es), so this epoch may repeat or skip some batches", before)
+
+    @property
+    def _processes(self) -> int:
+        return 1 if self.trainer is None else self.trainer.world_size
 
     @property
     def _trainer(self) -> Trainer:
@@ -110,6 +145,11 @@ class TreeDataModule(LightningDataModule):
     @property
     def _shard(self) -> dict[str, int]:
         return {"rank": self._trainer.global_rank, "processes": self._trainer.world_size}
+
+    def _check_readable_by_all(self, *paths: str) -> None:
+        for path in paths if self._processes > 1 else ():
+            if path == STDIN or Path(path).is_fifo():
+                raise InputError(f"several processes cannot all read {source_name(path)}; save it in a file")
 
     def _prepare_training(self) -> None:
         self.table("train")
@@ -131,5 +171,11 @@ class TreeDataModule(LightningDataModule):
     def _loader(self, reader: Dataset[Batch], batches: Iterable[Any], most_workers: int = 1_000) -> DataLoader[Batch]:
         # As `sampler` and not `batch_sampler`, on which Lightning never calls `set_epoch`. A generator of its own keeps
         # the loader from drawing on the random state that dropout uses.
-        workers = min(self.num_workers, most_workers)
-        return DataLoader(reader, batch_size=None, sampler=batches, num_workers=workers, generator=torch.Generator())
+        return DataLoader(
+            reader,
+            batch_size=None,
+            sampler=batches,
+            num_workers=min(self.num_workers, most_workers),
+            worker_init_fn=leave_signals_to_parent,
+            generator=torch.Generator(),
+        )

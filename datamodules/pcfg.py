@@ -120,8 +120,8 @@ class PCFGDataModule(TreeDataModule):
     def table(self, split: Split) -> datasets.Dataset:
         return self._table(split, *self.lengths)
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
+    def _load(self, stage: str) -> None:
+        super()._load(stage)
         if stage == "test":
             for lengths in self._longer:
                 self._table("test", *lengths)

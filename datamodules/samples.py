@@ -54,6 +54,7 @@ def cached_table(grammar: Grammar, settings: Mapping[str, object], make: Callabl
         except (OSError, ValueError):
             pass
         logger.warning("the cached corpus %s is damaged, so it is sampled again", path)
+    logger.info("they are not in the cache, so they are sampled and parsed")
     table = corpus_table(make(), grammar)
     try:
         _write_whole(table, path)

@@ -69,9 +69,12 @@ class MaskedLanguageModel(TrainingModule[MaskedModel]):
         return MaskedModel.over(*new_transformer(self.shape, self.wiring, grammar.words, eager=False, closed=True))
 
     def training_loss(self, batch: Batch) -> Tensor:
-        words = len(batch.word_positions)
-        chosen = torch.randperm(words, device=self.device)[: math.ceil(self.mask_rate * words)]
+        chosen = torch.randperm(len(batch.word_positions), device=self.device)[: self.loss_weight(batch)]
         return self._losses(batch, chosen).mean()
+
+    def loss_weight(self, batch: Batch) -> int:
+        """Return how many words are hidden."""
+        return math.ceil(self.mask_rate * len(batch.word_positions))
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         # Multiples of the golden ratio spread evenly, and hide the same words in any batch and on any process.

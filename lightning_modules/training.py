@@ -1,9 +1,12 @@
 """What every module shares: building its model from the data, optimisation and checkpoints."""
 
+import math
+import random
 from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
 from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 
+import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import StochasticWeightAveraging, Timer
 from pytorch_lightning.trainer.states import TrainerFn
@@ -13,8 +16,10 @@ from torch import Tensor
 from chartless.encoding.subwords import WordTokenizer
 from chartless.errors import InputError
 from chartless.inference.model import Model, described_model
+from chartless.inference.processes import SharedError, failing_together, gathered, raise_first
 from chartless.inference.provenance import record_provenance
 from chartless.lightning_modules.optimization import OptimizerOptions, Schedule, adamw
+from chartless.lightning_modules.weighting import StepLoss
 from chartless.networks.encoder import EncoderOptions
 from chartless.networks.transformer import TransformerOptions
 from chartless.pcfg.grammar import Grammar
@@ -24,6 +29,7 @@ Options = TypeVar("Options")
 OwnModel = TypeVar("OwnModel", bound=Model)
 
 CHECKPOINT_KEY = "chartless"
+_STEADYING = "lower the learning rate, or clip gradients"
 
 
 class TrainingModule(LightningModule, Generic[OwnModel]):
@@ -48,6 +54,7 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
         self._set_hparams({name: _plain(value) for name, value in options.items()})
         self._hparams_initial = dict(self.hparams)
         self._model: OwnModel | None = None
+        self._step_loss = StepLoss()
 
     @property
     def model(self) -> OwnModel:
@@ -80,7 +87,12 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
         raise NotImplementedError
 
     def training_loss(self, batch: Any) -> Tensor:
+        """Return the mean of `loss_weight` terms."""
         raise NotImplementedError
+
+    def loss_weight(self, batch: Any) -> int:
+        """Return how much the batch counts in a step that has several, by accumulation or in other processes."""
+        return sum(map(len, batch.sentences))
 
     def validation_score(self) -> float:
         """Return `monitor` for the validation that is ending, negated if `mode` is `min`. All processes must call."""
@@ -96,31 +108,65 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
             cast(Any, model.network).encoder.freeze_embeddings()
 
     def configure_model(self) -> None:
-        if self._model is not None:
-            self._check_data()
-        elif self._is_fitting:
-            grammar = self._grammar
-            trees = [] if grammar else self._data.trees("train")
-            model = self.new_grammar_model(grammar) if grammar else self.new_model(trees)
-            self.adopt(record_provenance(model, trees, getattr(self._data, "name", None)))
+        with failing_together(self._processes):
+            if self._model is not None:
+                self._check_data()
+            elif self._is_fitting:
+                grammar = self._grammar
+                trees = [] if grammar else self._data.trees("train")
+                model = self.new_grammar_model(grammar) if grammar else self.new_model(trees)
+                self.adopt(record_provenance(model, trees, getattr(self._data, "name", None)))
 
     def on_fit_start(self) -> None:
         if any(isinstance(each, StochasticWeightAveraging) for each in cast(Any, self.trainer).callbacks):
             raise InputError("StochasticWeightAveraging would replace the schedule; use EMAWeightAveraging")
+        if self.global_rank:
+            # All start from one seed, and would draw the same dropout and the same masks.
+            torch.manual_seed(random.Random(f"{torch.initial_seed()} {self.global_rank}").getrandbits(63))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
         if self._timer is not None and self.optimizer_options.schedule == "linear":
             elapsed, remaining = self._timer.time_elapsed(), cast(float, self._timer.time_remaining())
             # All processes must keep the same rate.
             self._schedule.time_left = self.trainer.strategy.broadcast(remaining / (elapsed + remaining or 1))
-        loss = self.training_loss(batch)
-        if not loss.isfinite():
-            raise InputError(
-                f"the loss is {loss.item()} at step {self.global_step}; lower the learning rate, or clip gradients"
-            )
-        self.log("train_loss", loss, prog_bar=True, batch_size=len(batch.sentences))
+        if batch_idx % self.trainer.accumulate_grad_batches == 0:
+            self._step_loss = StepLoss()
+        loss = self._weighted_loss(batch)
+        self.log("train_loss", self._step_loss.mean, prog_bar=True, batch_size=len(batch.sentences))
         self.log("lr", self.trainer.optimizers[0].param_groups[0]["lr"], batch_size=len(batch.sentences))
         return loss
+
+    def _weighted_loss(self, batch: Any) -> Tensor:
+        """Return the batch's part in the step's loss. If it fails in one process, it fails in all."""
+        weight, problem = self.loss_weight(batch), None
+        try:
+            loss = self.training_loss(batch)
+        except InputError as error:
+            loss, problem = torch.tensor(math.nan, device=self.device), str(error)
+        sums = torch.stack([loss.detach().float() * weight, loss.new_tensor(weight, dtype=torch.float32)])
+        weighted_sum, weights = self.trainer.strategy.reduce(sums, reduce_op="sum").tolist()
+        if not math.isfinite(weighted_sum):
+            raise_first(gathered(problem, self._processes))
+            raise SharedError(f"the loss is {weighted_sum} at step {self.global_step}; {_STEADYING}")
+        return loss * (weight * self._processes / self._step_loss.add(weighted_sum, weights))
+
+    def on_after_backward(self) -> None:
+        # Here and not before the optimiser's step, where callbacks come first and may read the gradients.
+        trainer = self.trainer
+        if (trainer.fit_loop.batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch:
+            self._step_loss.correct(self.parameters(), trainer.accumulate_grad_batches)
+
+    def on_validation_epoch_start(self) -> None:
+        if self._is_fitting:
+            self._check_weights()
+
+    def on_train_end(self) -> None:
+        self._check_weights()
+
+    def _check_weights(self) -> None:
+        """A step can ruin them though its loss was finite, and they must not replace a sound checkpoint or model."""
+        if not all(each.isfinite().all() for each in self.parameters()):
+            raise SharedError(f"the weights are not finite after {self.global_step} step(s); {_STEADYING}")
 
     def on_validation_epoch_end(self) -> None:
         if is_validating_in_fit(self.trainer) and self._schedule is not None:
@@ -136,13 +182,17 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._check_weights()
         checkpoint[CHECKPOINT_KEY] = self.model.describe()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.adopt(described_model(checkpoint.get(CHECKPOINT_KEY, {})))
-        self._check_data()
-        if self._is_fitting:
-            self._check_continuation(checkpoint["hyper_parameters"])
+        description = checkpoint.get(CHECKPOINT_KEY, {})
+        with failing_together(self._processes if self._is_fitting else 1):
+            if self._model is None or self._model.describe() != description:
+                self.adopt(described_model(description))
+            self._check_data()
+            if self._is_fitting:
+                self._check_continuation(checkpoint["hyper_parameters"])
 
     def _check_continuation(self, stored: dict[str, Any]) -> None:
         """Refuse options that the checkpoint's network would silently ignore."""
@@ -167,6 +217,10 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
     def _grammar(self) -> Grammar | None:
         """The grammar that the data is sampled from, if there is one."""
         return getattr(self._data, "pcfg", None)
+
+    @property
+    def _processes(self) -> int:
+        return 1 if self._trainer is None else self._trainer.world_size
 
     @property
     def _is_fitting(self) -> bool:

@@ -34,11 +34,14 @@ class WordModule(EvaluatedModule[WordModel]):
 
     def training_loss(self, batch: WordBatch) -> Tensor:
         """Return minus the log-probability, for each word or end."""
-        loss: Tensor = -self.network(batch).sum() / (batch.lengths.sum() + len(batch.lengths))
-        if self._trainer is not None and self._trainer.world_size > 1:
+        loss: Tensor = -self.network(batch).sum() / self.loss_weight(batch)
+        if self._processes > 1:
             # DDP needs a gradient for every weight, and a batch may have no phrase, or no word of some band.
             loss = loss + 0 * sum(each.flatten()[0] for each in self.parameters() if each.requires_grad)
         return loss
+
+    def loss_weight(self, batch: WordBatch) -> int:
+        return super().loss_weight(batch) + len(batch.sentences)
 
     def _lexicon(self, trees: Iterable[Tree]) -> Lexicon:
         return Lexicon.from_words((word for tree in trees for word in tree.words), min_count=self.min_count)

@@ -204,9 +204,12 @@ def test_training_takes_bf16_where_the_hardware_has_it(fit, monkeypatch, model, 
     assert used == [expected]
 
 
-# test_pcfg_runs trains the others.
+# The others have tests of their own.
+ELSEWHERE = ("pcfg-", "scale-", "rnng-", "ddp", "wandb-")
+
+
 @pytest.mark.parametrize(
-    "name", [name for name in shipped_names() if not name.startswith(("pcfg-", "scale-", "rnng-"))]
+    "name", [name for name in shipped_names() if "/" not in name and not name.startswith(ELSEWHERE)]
 )
 def test_every_shipped_treebank_config_trains(cli, toy, tmp_path, name):
     small = ["--model.encoder.name", "null", "--model.encoder.width", 16, "--trainer.max_steps", 2]
@@ -261,20 +264,17 @@ def test_options_stack_and_null_unsets_them(cli):
     assert (model["head"]["neighbours"], model["gradient"]["normalize"]) == (True, False)
 
 
-def test_wandb_is_offline_unless_asked_and_gets_the_config_and_metrics(fit, monkeypatch):
-    monkeypatch.delenv("WANDB_MODE")
-    for name in ("first", "second"):
-        (record,) = fit("--trainer.max_epochs", 1, output=name).glob("wandb/offline-run-*/*.wandb")
-        assert all(key in record.read_bytes() for key in (b"val_f1", b"batch_tokens", b"max_epochs"))
-
-
-def test_wandb_online_without_a_key_fails_at_once(cli, toy, tmp_path, monkeypatch):
-    monkeypatch.delenv("WANDB_API_KEY", raising=False)
-    monkeypatch.setenv("NETRC", str(tmp_path / "absent"))
-    monkeypatch.setattr("wandb.init", lambda **_: pytest.fail("it must not try to connect"))
-    result = cli("fit", "--config", toy / "tiny.yaml", "--output", tmp_path, "--wandb.mode", "online")
-    assert result.status == 2
-    assert "wandb login" in result.err
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+def test_a_config_is_read_as_people_save_it(cli, tmp_path, encoding):
+    text = "data:\n  class_path: PCFGDataModule\n  init_args:\n    grammar: é.pcfg\nwandb: notes.yaml\n"
+    (tmp_path / "my.yaml").write_text(text, encoding=encoding, newline="\r\n")
+    (tmp_path / "notes.yaml").write_text("notes: beside it")
+    result = cli("fit", "--config", tmp_path / "my.yaml", "--print_config")
+    if encoding == "latin-1":
+        assert (result.status, "my.yaml, line 4: the text is not utf-8" in result.err) == (2, True)
+    else:
+        config = yaml.safe_load(result.out)
+        assert (config["data"]["init_args"]["grammar"], config["wandb"]["notes"]) == ("é.pcfg", "beside it")
 
 
 def test_two_processes_train_and_count_each_sentence_once(cli, toy, tmp_path):

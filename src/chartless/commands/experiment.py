@@ -19,6 +19,7 @@ _NOISE = (
     ".*is smaller than the logging interval",
     ".*It is recommended to use `self.log.*sync_dist=True",
     ".*resuming from a checkpoint that ended before the epoch ended",
+    ".*callbacks used to create the checkpoint need to be provided",
     ".*Total length of `list` across ranks is zero",
     ".*isinstance\\(treespec, LeafSpec\\)",
 )
@@ -28,22 +29,34 @@ def main(command: str, arguments: list[str]) -> int:
     arguments = with_data_class(complete_arguments(command, arguments))
     from lightning_fabric.utilities.exceptions import MisconfigurationException
 
+    from chartless.callbacks.interruption import Stopped
+    from chartless.commands.launchers import is_first_on_its_node
     from chartless.commands.lightning_cli import ChartlessCLI
+    from chartless.inference.processes import SharedError
 
-    results = sys.stdout
+    results, level = sys.stdout, logging.getLogger("chartless").level
     # Lightning draws its progress bar and summaries on standard output, which is for results.
     asks_for_text = any(re.match(r"-h$|--(\S+\.)?help\b|--print_config", argument) for argument in arguments)
     with warnings.catch_warnings(), redirect_stdout(results if asks_for_text else sys.stderr):
         for message in _NOISE:
             warnings.filterwarnings("ignore", message)
         logging.getLogger("pytorch_lightning.utilities.rank_zero").addFilter(_is_not_a_tip)
+        if not is_first_on_its_node():
+            logging.getLogger("chartless").setLevel(logging.CRITICAL)
         try:
             return ChartlessCLI([command, *arguments], results).status
+        except (SharedError, Stopped):
+            # The node's first process reports it. A launcher would kill that one as soon as another had failed.
+            if is_first_on_its_node():
+                raise
+            return 0
         except (MisconfigurationException, ValueError) as error:
-            # Lightning reports this one setting with a plain ValueError.
-            if isinstance(error, ValueError) and "val_check_interval" not in str(error):
+            # Lightning reports these settings with a plain ValueError.
+            if isinstance(error, ValueError) and not re.search("val_check_interval|You set `", str(error)):
                 raise
             raise InputError(str(error)) from None
+        finally:
+            logging.getLogger("chartless").setLevel(level)
 
 
 def _is_not_a_tip(record: logging.LogRecord) -> bool:

@@ -1,32 +1,37 @@
 """LightningCLI, with a folder for each run and defaults that suit these models."""
 
 import json
-import os
 import re
+import signal
+from contextlib import chdir
 from pathlib import Path
 from typing import Any, TextIO
 
-import torch
 from jsonargparse import ArgumentError
-from pytorch_lightning import Callback, LightningDataModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar, Timer, TQDMProgressBar
+from pytorch_lightning import LightningDataModule, Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
-from pytorch_lightning.loggers import Logger, WandbLogger
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+from pytorch_lightning.strategies.launchers import _SubprocessScriptLauncher
 from pytorch_lightning.utilities import rank_zero_only
 
 from chartless import lightning_modules as modules
-from chartless.callbacks import LastCheckpoint, ModelExport, PredictionWriter
-from chartless.callbacks.config import ConfigWriter
-from chartless.callbacks.loggers import MetricsFile, WandbOptions, wandb_logger
+from chartless.callbacks import loops
+from chartless.callbacks.config import log_config
+from chartless.callbacks.interruption import Stopped
+from chartless.callbacks.loggers import WandbOptions, start_tracker, tracker_of
+from chartless.callbacks.record import Record
+from chartless.commands.assembly import Assembly
+from chartless.commands.config_files import config_text
 from chartless.commands.runs import Run, new_run_folder
 from chartless.commands.sources import flags_of, gives_source, keep_last_source, make_paths_absolute
+from chartless.commands.starting import ReadCheckpoint, resumed_checkpoint
 from chartless.commands.summary import conclude
 from chartless.datamodules import PCFGDataModule, TreebankDataModule
-from chartless.errors import InputError, first_line
-from chartless.inference.hardware import choose_precision
-from chartless.inference.model import Model, described_model
+from chartless.errors import InputError
+from chartless.inference.model import Model
+from chartless.inference.processes import SharedError
 from chartless.inference.storage import load_any_model
-from chartless.lightning_modules.training import CHECKPOINT_KEY, TrainingModule
+from chartless.lightning_modules.training import TrainingModule
 
 _TRAINER_DEFAULTS = {
     # Gradient decoding differentiates in evaluation too, and the datamodules shard the data themselves.
@@ -35,6 +40,8 @@ _TRAINER_DEFAULTS = {
     "devices": 1,
     "max_epochs": 100,
     "num_sanity_val_steps": 0,
+    # The loggers get the whole configuration instead.
+    "enable_autolog_hparams": False,
 }
 _MODULES: tuple[type[TrainingModule[Any]], ...] = (
     *(modules.SpanClassifier, modules.GradientDecoding, modules.ChartParser, modules.MaskedLanguageModel),
@@ -47,6 +54,19 @@ _DESCRIPTIONS = {
     "test": "Score a run's best model on the test split.",
     "predict": "Print a run's trees for the test split, or for the sentences in --data.predict.",
 }
+
+
+class ConfigParser(LightningArgumentParser):
+    """jsonargparse reads a config in the locale's encoding, which is right only for ASCII."""
+
+    def parse_path(self, path: Any, *args: Any, **kwargs: Any) -> Any:
+        file = Path(path)
+        text = config_text(file)
+        if file.is_file() and text.isascii() and text == file.read_text(encoding="latin-1"):
+            return super().parse_path(path, *args, **kwargs)
+        # It may name other files, relative to itself.
+        with chdir(file.parent if file.is_file() else "."):
+            return self.parse_string(text, file.name, *args, **kwargs)
 
 
 class ChartlessCLI(LightningCLI):
@@ -71,6 +91,7 @@ class ChartlessCLI(LightningCLI):
                 "exit_on_error": False,
                 arguments[0]: {"description": _DESCRIPTIONS[arguments[0]], "exit_on_error": False},
             },
+            parser_class=ConfigParser,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
             args=arguments,
@@ -86,9 +107,12 @@ class ChartlessCLI(LightningCLI):
             "--output", type=str | None, metavar="RUN", help="The run's folder. If unset, a new one in runs/."
         )
         if self.arguments[0] == "fit":
-            parser.add_argument("--resume", action="store_true", help="Go on from RUN's last checkpoint.")
+            parser.add_argument("--resume", action="store_true", help="Go on from RUN's last checkpoint, if any.")
         parser.add_argument(
             "--patience", type=int | None, default=15, help="Stop after this many validations with no better dev score."
+        )
+        parser.add_argument(
+            "--checkpoint_minutes", type=float | None, default=30.0, help="The longest time between two checkpoints."
         )
         parser.add_argument("--wandb", type=WandbOptions, default=WandbOptions())
 
@@ -109,13 +133,12 @@ class ChartlessCLI(LightningCLI):
         self.run = Run(Path(self.settings.output or new_run_folder()))
         checkpoint = self.settings.ckpt_path
         if self.settings.get("resume"):
-            if not self.run.checkpoint.is_file():
-                raise InputError(f"there is nothing to resume: {self.run.checkpoint} does not exist")
-            checkpoint = str(self.run.checkpoint)
-        self.loaded: Model | None = None
-        if checkpoint:
-            self.loaded = _checkpoint_model(checkpoint)
-        elif self.arguments[0] != "fit":
+            if not self.settings.output:
+                raise InputError("there is nothing to resume; name the run as --output")
+            checkpoint = resumed_checkpoint(self.run, checkpoint)
+        self.checkpoint = ReadCheckpoint(str(checkpoint)) if checkpoint else None
+        self.loaded: Model | None = self.checkpoint.model if self.checkpoint else None
+        if self.loaded is None and self.arguments[0] != "fit":
             if not self.settings.output:
                 raise InputError("give a run as --output, or a checkpoint as --ckpt_path")
             self.loaded = load_any_model(self.run.folder)
@@ -157,107 +180,76 @@ class ChartlessCLI(LightningCLI):
             raise InputError(f"{self.run.grammar} is not the data's grammar; choose another --output")
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        config = dict(self._get(self.config_init, "trainer"))
-        own = config["callbacks"] or []
-        own = own if isinstance(own, list) else [own]
-        # A fast_dev_run leaves nothing behind, so that the real run can follow it into the same folder.
-        self.keeps_run = self.subcommand == "fit" and not config["fast_dev_run"]
-        checkpointing = self.keeps_run and config["enable_checkpointing"] is not False
-        # Ours come first, so that the export sees the weights that were validated even if a callback swaps them.
-        callbacks = [
-            each for each in (*self._callbacks(own), *own) if checkpointing or not isinstance(each, Checkpoint)
-        ]
-        # Lightning would add the clock last, too late for the export to have the last step validated.
-        if config["max_time"] is not None and not any(isinstance(each, Timer) for each in own):
-            callbacks.insert(0, Timer(config.pop("max_time")))
-        if config["enable_progress_bar"] is not False and not any(isinstance(each, ProgressBar) for each in callbacks):
-            callbacks.append(TQDMProgressBar(refresh_rate=1 if os.isatty(2) else 100))
-        config.update(
-            callbacks=callbacks,
-            logger=self._loggers(config["logger"]),
-            precision=config["precision"] or self._precision(config["accelerator"]),
-            default_root_dir=config["default_root_dir"] or str(self.run.folder),
-            enable_checkpointing=checkpointing,
-        )
-        return Trainer(**config)
-
-    def _callbacks(self, own: list[Callback]) -> list[Callback]:
-        if self.subcommand == "predict":
-            return [PredictionWriter(self.results)]
-        if not self.keeps_run:
-            return []
-        self.export = ModelExport(str(self.run.model))
-        saved = self.settings.clone()
+        command, saved = self.arguments[0], self.settings.clone()
         for key in ("output", "resume", "ckpt_path"):
-            saved.pop(key)
-        callbacks = [
-            ConfigWriter(self._parser("fit").dump(saved, skip_none=False), self.run.config, self.run.grammar),
-            self.export,
-            LastCheckpoint(str(self.run.checkpoint)),
-        ]
-        if self.settings.patience is not None and not any(isinstance(each, EarlyStopping) for each in own):
-            stopping = EarlyStopping(
-                self.model.monitor,
-                mode=self.model.mode,
-                patience=self.settings.patience,
-                strict=False,
-                check_on_train_epoch_end=False,
-            )
-            callbacks.append(stopping)
-        return callbacks
-
-    def _loggers(self, own: Any) -> list[Logger]:
-        """Return the run's loggers, and after them any that the user configured."""
-        if own is False or self.subcommand == "predict" or not (self.subcommand == "fit" or self.settings.output):
-            return []
-        loggers: list[Logger] = [MetricsFile(self.run.metrics)]
-        loggers += [own] if isinstance(own, Logger) else own if isinstance(own, list) else []
-        if not any(isinstance(each, WandbLogger) for each in loggers):
-            tracker = wandb_logger(self._get(self.config_init, "wandb"), self.run.folder, str(self.subcommand))
-            loggers += [tracker] if tracker else []
-        return loggers
-
-    def _precision(self, accelerator: Any) -> str:
-        on_gpu = accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
-        if not on_gpu and accelerator not in ("auto", "cpu"):
-            return "32-true"
-        device = torch.device("cuda" if on_gpu else "cpu")
-        chosen = choose_precision("auto", device, prefers_fp32=self.model.prefers_fp32)
-        return "bf16-mixed" if chosen == "bf16" else "32-true"
+            saved.pop(key, None)
+        self.assembly = Assembly(
+            command=command,
+            settings=self.config_init[command],
+            config=self._parser(command).dump(saved, skip_none=False),
+            module=self.model,
+            run=self.run,
+            record=Record() if command == "fit" and not self.settings.resume else Record.read(self.run.record),
+            results=self.results,
+        )
+        trainer = self.assembly.trainer()
+        if self.checkpoint is not None and type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+            trainer.strategy.checkpoint_io = self.checkpoint
+        return trainer
 
     def _run_subcommand(self, subcommand: str) -> None:
-        failed = True
+        # Before any other process is started, so that none is left waiting if this fails.
+        if tracker := tracker_of(self.trainer):
+            start_tracker(tracker, self.assembly.record.wandb if subcommand == "fit" else {})
+        status = 1
         try:
             super()._run_subcommand(subcommand)
-            failed = False
+            status = 0
+        except (SharedError, Stopped):
+            raise
+        except Exception:
+            # The processes that this one started may be waiting for it, and on GPUs would not notice its end.
+            if isinstance(launcher := self.trainer.strategy.launcher, _SubprocessScriptLauncher):
+                children, launcher.procs[:] = list(launcher.procs), []
+                for child in children:
+                    child.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+            raise
         finally:
             # Otherwise the next run in this process would write into the same W&B run.
-            if any(isinstance(each, WandbLogger) for each in self.trainer.loggers):
-                import wandb
-
-                wandb.finish(exit_code=int(failed))
+            if tracker:
+                tracker.experiment.finish(exit_code=status)
 
     def fit(self, **arguments: Any) -> None:
-        if self.keeps_run and not self.settings.resume and self.trainer.is_global_zero:
+        export = self.assembly.export if self.trainer.is_global_zero else None
+        if export and not self.run.checkpoint.exists():
             # Rows of an earlier attempt that failed before it saved anything.
             self.run.metrics.unlink(missing_ok=True)
         self.trainer.fit(**arguments, weights_only=True)
-        if self.keeps_run and self.trainer.is_global_zero:
-            conclude(self.run, self.trainer, self.export, self.results)
+        if export:
+            conclude(self.run, self.trainer, export, self.results)
 
     def validate(self, **arguments: Any) -> None:
+        self._before_scoring()
         self._report(self.trainer.validate(**arguments, verbose=False, weights_only=True))
 
     def test(self, **arguments: Any) -> None:
+        self._before_scoring()
         self._report(self.trainer.test(**arguments, verbose=False, weights_only=True))
 
     def predict(self, **arguments: Any) -> None:
+        self.datamodule.trainer = self.trainer
         sentences = self.datamodule.sentences["words"]
         if any(sentences):
             self.trainer.predict(**arguments, return_predictions=False, weights_only=True)
         elif self.trainer.is_global_zero:
             self.results.write("\n" * len(sentences))
-        self.status = 1 if self.datamodule.unparsable_lines else 0
+        self.status = 1 if self.datamodule.unparsable_lines and self.trainer.is_global_zero else 0
+
+    def _before_scoring(self) -> None:
+        """Log the figures with their configuration, at the step that the weights are from."""
+        log_config(self.trainer, self.assembly.config)
+        if position := self.checkpoint.position if self.checkpoint else self.assembly.record.model:
+            loops.log_from(self.trainer, position["step"], position["epoch"])
 
     @rank_zero_only
     def _report(self, figures: Any) -> None:
@@ -275,11 +267,3 @@ def _cause(error: ArgumentError) -> str:
 
 def _class_path(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
-
-
-def _checkpoint_model(path: str) -> Model:
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-        return described_model(checkpoint.get(CHECKPOINT_KEY, {}))
-    except Exception as error:  # torch.load fails in many ways on a damaged file
-        raise InputError(f"cannot load the checkpoint {path}: {first_line(error)}") from None

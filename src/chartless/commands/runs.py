@@ -1,8 +1,8 @@
 """A run's folder, and the arguments that it adds to a command line."""
 
 import argparse
-import os
 import re
+import secrets
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,6 +48,10 @@ class Run:
     @property
     def metrics(self) -> Path:
         return self.folder / "metrics.csv"
+
+    @property
+    def record(self) -> Path:
+        return self.folder / "run.json"
 
     @property
     def checkpoint(self) -> Path:
@@ -100,7 +104,8 @@ def _rewritten(arguments: list[str]) -> Iterator[str]:
 
 
 def new_run_folder() -> str:
-    """Name a folder by the time. DDP starts the command again for each process, and all must agree on it."""
-    if "LOCAL_RANK" not in os.environ or "CHARTLESS_RUN" not in os.environ:
-        os.environ["CHARTLESS_RUN"] = time.strftime("runs/%Y%m%d-%H%M%S")
-    return os.environ["CHARTLESS_RUN"]
+    """Name a folder by the time, and by chance, since a sweep may start several runs in one second.
+
+    Only a run's first process writes, so the others need not agree with it.
+    """
+    return f"runs/{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"

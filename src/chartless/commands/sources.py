@@ -5,8 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from chartless.commands.config_files import config_settings
 from chartless.errors import InputError
 from chartless.trees.parameters import STANDARD
 
@@ -104,14 +103,15 @@ def _configs(arguments: list[str]) -> list[Path]:
 
 def data_settings(config: Path) -> dict[str, Any]:
     """Return a config's `data` section, or nothing if it is not at hand. The CLI reports a malformed file."""
+    settings = config_settings(config)
     try:
-        return dict(yaml.safe_load(config.read_bytes())["data"]) if config.is_file() else {}
-    except (yaml.YAMLError, TypeError, ValueError, KeyError):
+        return dict(settings["data"])
+    except (TypeError, ValueError, KeyError):
         return {}
 
 
 def _keys_set_by(config: Path) -> set[str]:
-    settings = yaml.safe_load(config.read_bytes()) if config.is_file() else None
+    settings = config_settings(config)
     data = settings.get("data") if isinstance(settings, dict) else None
     if not isinstance(data, dict):
         # A pipe cannot be read twice, and a nested file is not followed: whatever they set stands.

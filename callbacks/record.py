@@ -1,0 +1,72 @@
+"""What later commands need to know of a run, besides its configuration."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from chartless.callbacks import loops
+from chartless.callbacks.export import ModelExport
+from chartless.callbacks.loggers import MetricsFile, tracker_of
+from chartless.callbacks.writing import write_text
+from chartless.errors import InputError
+from chartless.inference.processes import failing_together
+
+_VERSION = 1
+
+
+@dataclass
+class Record:
+    """A run's `run.json`.
+
+    Attributes:
+        model: The `step` and `epoch` at which the saved model's figures are logged.
+        wandb: The `id`, `project` and `entity` of the W&B run that `fit` logs to.
+    """
+
+    model: dict[str, int] = field(default_factory=dict)
+    wandb: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        """Return an empty record for a run that has none."""
+        if not path.is_file():
+            return cls()
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format_version"] <= _VERSION:
+                return cls(dict(stored["model"]), dict(stored["wandb"]))
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is damaged; delete it, at the price of a new W&B run on resuming") from None
+        raise InputError(f"{path} is from a newer release; upgrade chartless")
+
+    def write(self, path: Path) -> None:
+        write_text(path, json.dumps({"format_version": _VERSION, **asdict(self)}, indent=1) + "\n")
+
+
+class RecordKeeper(Callback):
+    """Keeps the record current, and takes out of `metrics.csv` the steps that a resumed run does again."""
+
+    def __init__(self, record: Record, path: Path, export: ModelExport) -> None:
+        self.record, self.path, self.export = record, path, export
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with failing_together(trainer.world_size):
+            if not trainer.is_global_zero:
+                return
+            for each in trainer.loggers:
+                if isinstance(each, MetricsFile):
+                    each.forget_from(trainer.global_step + loops.is_accumulating(trainer))
+            if tracker := tracker_of(trainer):
+                run = tracker.experiment
+                self.record.wandb = {key: value for key in ("id", "project", "entity") if (value := getattr(run, key))}
+            self.record.write(self.path)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with failing_together(trainer.world_size):
+            if trainer.is_global_zero and self.export.position not in ({}, self.record.model):
+                self.record.model = self.export.position
+                self.record.write(self.path)
+
+    on_fit_end = on_validation_end

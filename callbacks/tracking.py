@@ -1,0 +1,139 @@
+"""What Weights & Biases gets besides the metrics: best values, drawn trees and artifacts."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import WandbLogger
+from pytorch_lightning.trainer.states import TrainerFn
+
+from chartless.callbacks import loops
+from chartless.callbacks.export import ModelExport
+from chartless.callbacks.loggers import tracker_of
+from chartless.datamodules.tables import rows_to_trees
+from chartless.files import surviving_folder
+from chartless.inference.model import SpanModel
+from chartless.inference.processes import failing_together
+from chartless.inference.word_models import RNNGModel
+from chartless.lightning_modules.training import TrainingModule, is_validating_in_fit
+from chartless.trees.corpora import Split
+from chartless.trees.drawing import as_svg
+from chartless.trees.parameters import NOTHING_IGNORED, load_parameters
+from chartless.trees.scoring import count_brackets
+from chartless.trees.tree import Tree
+
+# A longer sentence's tree is too wide for a table's cell.
+_SAMPLE_WORDS = 20
+
+
+class BestValues(Callback):
+    """Logs the saved model's dev figures under `best/`, so that the summary, which sweeps rank by, describes it."""
+
+    def __init__(self, export: ModelExport) -> None:
+        self.export = export
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if tracker := tracker_of(trainer):
+            module = cast(TrainingModule[Any], pl_module)
+            for name, mode in ((module.monitor, module.mode), ("val_loss", "min")):
+                tracker.experiment.define_metric(name, step_metric="trainer/global_step", summary=f"{mode},last")
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        monitor = cast(TrainingModule[Any], pl_module).monitor
+        if (tracker := tracker_of(trainer)) and is_validating_in_fit(trainer) and monitor in self.export.figures:
+            best = {f"best/{name}": value for name, value in (self.export.figures | self.export.position).items()}
+            tracker.log_metrics(best, step=loops.logged_step(trainer))
+            tracker.experiment.summary.update(best)
+
+
+class SampleTrees(Callback):
+    """Logs a table of the same few gold and predicted trees: for each new best model, and in `validate` and `test`."""
+
+    def __init__(self, count: int, export: ModelExport | None = None) -> None:
+        self.count, self.export = count, export
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != TrainerFn.FITTING or (self.export and self.export.improved):
+            self._log(trainer, cast(TrainingModule[Any], pl_module), "dev")
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log(trainer, cast(TrainingModule[Any], pl_module), "test")
+
+    def _log(self, trainer: Trainer, module: TrainingModule[Any], split: Split) -> None:
+        if not (tracker := tracker_of(trainer)) or not isinstance(module.model, SpanModel | RNNGModel):
+            return
+        import wandb
+
+        data = cast(Any, trainer).datamodule
+        table = data.table(split)
+        numbers = sample_numbers([len(words) for words in table["words"][:]], self.count)
+        if not numbers:
+            return
+        gold = rows_to_trees(table[numbers])
+        batch = module.model.collator([tree.words for tree in gold]).to(module.device)
+        devices = [module.device] if module.device.type == "cuda" else []
+        with torch.random.fork_rng(devices), trainer.precision_plugin.forward_context():
+            predicted: list[Tree] = module.predict_step(batch, 0)
+        scoring = load_parameters(NOTHING_IGNORED if hasattr(data, "pcfg") else getattr(data, "params", "collins"))
+        with staging(tracker):
+            rows = [
+                [number + 1, " ".join(pair[0].words), count_brackets(*pair, scoring).summary()["f1"]]
+                + [wandb.Html(as_svg(tree), inject=False, data_is_not_path=True) for tree in pair]
+                + list(map(str, pair))
+                for number, pair in zip(numbers, zip(gold, predicted, strict=True), strict=True)
+            ]
+            columns = ["number", "sentence", "f1", "gold", "predicted", "gold brackets", "predicted brackets"]
+            tracker.log_table(f"trees/{split}", columns, rows, step=loops.logged_step(trainer))
+
+
+class Artifacts(Callback):
+    """Logs the run's grammar as training starts, and its saved model when `fit` ends."""
+
+    def __init__(self, export: ModelExport, grammar: Path) -> None:
+        self.export, self.grammar = export, grammar
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if hasattr(cast(Any, trainer).datamodule, "pcfg"):
+            _log_artifact(trainer, "grammar", self.grammar, {})
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        family = cast(TrainingModule[Any], pl_module).model.network.family
+        metadata = {"family": family, **self.export.position, **self.export.figures}
+        _log_artifact(trainer, "model", surviving_folder(self.export.folder), metadata)
+
+
+def sample_numbers(lengths: Sequence[int], count: int) -> list[int]:
+    """Choose sentences that are short enough to draw, spread evenly over a split."""
+    short = [number for number, length in enumerate(lengths) if length <= _SAMPLE_WORDS]
+    count = min(count, len(short))
+    return [short[place * len(short) // count] for place in range(count)]
+
+
+@contextmanager
+def staging(tracker: WandbLogger) -> Iterator[None]:
+    """Keep an offline run's copies of its artifacts with its records. In the home folder they would outlive the run."""
+    run = tracker.experiment
+    own = {"WANDB_DATA_DIR": os.path.dirname(run.dir)} if run.offline and "WANDB_DATA_DIR" not in os.environ else {}
+    os.environ.update(own)
+    try:
+        yield
+    finally:
+        for name in own:
+            del os.environ[name]
+
+
+def _log_artifact(trainer: Trainer, kind: str, path: Path, metadata: dict[str, Any]) -> None:
+    with failing_together(trainer.world_size):
+        if tracker := tracker_of(trainer):
+            import wandb
+
+            name = re.sub(r"[^A-Za-z0-9_.-]", "-", f"{kind}-{tracker.experiment.id}")
+            with staging(tracker):
+                artifact = wandb.Artifact(name, kind, metadata=metadata)
+                (artifact.add_dir if path.is_dir() else artifact.add_file)(str(path), skip_cache=True)
+                tracker.experiment.log_artifact(artifact)

@@ -1,0 +1,132 @@
+"""The trainer of one command, with the callbacks and loggers that keep a run's folder."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+import torch
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import callbacks as lightning
+from pytorch_lightning.loggers import Logger, WandbLogger
+
+from chartless.callbacks import LastCheckpoint, ModelExport, PredictionWriter, loops
+from chartless.callbacks.config import ConfigWriter
+from chartless.callbacks.interruption import Interruptions
+from chartless.callbacks.loggers import MetricsFile, WandbOptions, wandb_logger
+from chartless.callbacks.record import Record, RecordKeeper
+from chartless.callbacks.stopping import Patience
+from chartless.callbacks.tracking import Artifacts, BestValues, SampleTrees
+from chartless.commands.launchers import follow_launcher
+from chartless.commands.runs import Run
+from chartless.errors import InputError
+from chartless.inference.hardware import choose_precision
+from chartless.lightning_modules.training import TrainingModule
+
+
+@dataclass(kw_only=True)
+class Assembly:
+    """Builds the trainer.
+
+    Attributes:
+        settings: The command's options, with their classes instantiated.
+        config: The same as YAML, to be saved and logged.
+        results: Where `predict` prints.
+        export: The callback that keeps the best model, once `trainer` has made one.
+    """
+
+    command: str
+    settings: Any
+    config: str
+    module: TrainingModule[Any]
+    run: Run
+    record: Record
+    results: TextIO
+    export: ModelExport | None = None
+
+    def trainer(self) -> Trainer:
+        options = dict(self.settings.trainer)
+        follow_launcher(options)
+        own = options["callbacks"] or []
+        own = own if isinstance(own, list) else [own]
+        # A fast_dev_run leaves nothing behind, so that the real run can follow it into the same folder.
+        keeps_run = self.command == "fit" and not options["fast_dev_run"]
+        checkpointing = keeps_run and options["enable_checkpointing"] is not False
+        # Ours come first, so that the export sees the weights that were validated even if a callback swaps them.
+        ours = self._keepers(own, checkpointing) if keeps_run else self._readers()
+        callbacks = [each for each in (*ours, *own) if checkpointing or not isinstance(each, lightning.Checkpoint)]
+        # Lightning would add the clock last, too late for the export to have the last step validated.
+        if options["max_time"] is not None and not _has(own, lightning.Timer):
+            callbacks.insert(0, lightning.Timer(options.pop("max_time")))
+        if options["enable_progress_bar"] is not False and not _has(callbacks, lightning.ProgressBar):
+            callbacks.append(lightning.TQDMProgressBar(refresh_rate=1 if os.isatty(2) else 100))
+        options.update(
+            callbacks=callbacks,
+            logger=self._loggers(options["logger"]),
+            precision=options["precision"] or self._precision(options["accelerator"]),
+            default_root_dir=options["default_root_dir"] or str(self.run.folder),
+            enable_checkpointing=checkpointing,
+        )
+        trainer = Trainer(**options)
+        if self.command == "fit" and trainer.world_size > 1 and loops.validates_by_the_clock(trainer):
+            raise InputError("the processes' clocks would disagree; give trainer.val_check_interval in batches")
+        return trainer
+
+    @property
+    def _wandb(self) -> WandbOptions:
+        options: WandbOptions = self.settings.wandb
+        return options
+
+    def _readers(self) -> list[Callback]:
+        """Return the callbacks of a command that changes no model."""
+        return [
+            Interruptions(),
+            PredictionWriter(self.results) if self.command == "predict" else SampleTrees(self._wandb.trees),
+        ]
+
+    def _keepers(self, own: list[Callback], checkpointing: bool) -> list[Callback]:
+        if (minutes := self.settings.checkpoint_minutes) is not None and not minutes >= 0:
+            raise InputError(f"checkpoint_minutes must be 0 or more, not {minutes}")
+        export = self.export = ModelExport(str(self.run.model))
+        checkpoint = LastCheckpoint(str(self.run.checkpoint))
+        callbacks = [
+            Interruptions(checkpoint if checkpointing else None, minutes),
+            ConfigWriter(self.config, self.run.config, self.run.grammar),
+            export,
+            RecordKeeper(self.record, self.run.record, export),
+            BestValues(export),
+            SampleTrees(self._wandb.trees, export),
+            *([Artifacts(export, self.run.grammar)] if self._wandb.artifacts else []),
+            checkpoint,
+        ]
+        if self.settings.patience is not None and not _has(own, lightning.EarlyStopping):
+            stopping = Patience(
+                self.module.monitor,
+                mode=self.module.mode,
+                patience=self.settings.patience,
+                strict=False,
+                check_on_train_epoch_end=False,
+            )
+            callbacks.append(stopping)
+        return callbacks
+
+    def _loggers(self, own: Any) -> list[Logger]:
+        """Return the run's loggers, and after them any that the user configured."""
+        if own is False or self.command == "predict" or not (self.command == "fit" or self.settings.output):
+            return []
+        loggers: list[Logger] = [MetricsFile(self.run.metrics)]
+        loggers += [own] if isinstance(own, Logger) else own if isinstance(own, list) else []
+        if not _has(loggers, WandbLogger) and (tracker := wandb_logger(self._wandb, self.run.folder, self.command)):
+            loggers.append(tracker)
+        return loggers
+
+    def _precision(self, accelerator: Any) -> str:
+        on_gpu = accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+        if not on_gpu and accelerator not in ("auto", "cpu"):
+            return "32-true"
+        device = torch.device("cuda" if on_gpu else "cpu")
+        chosen = choose_precision("auto", device, prefers_fp32=self.module.prefers_fp32)
+        return "bf16-mixed" if chosen == "bf16" else "32-true"
+
+
+def _has(items: list[Any], kind: type) -> bool:
+    return any(isinstance(each, kind) for each in items)

@@ -1,0 +1,49 @@
+"""Which checkpoint a command starts from, read once."""
+
+import logging
+from typing import Any
+
+import torch
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from chartless.callbacks.checkpoint import starting_point
+from chartless.commands.runs import Run
+from chartless.errors import InputError, first_line
+from chartless.inference.model import described_model
+from chartless.lightning_modules.training import CHECKPOINT_KEY
+
+logger = logging.getLogger(__name__)
+
+
+def resumed_checkpoint(run: Run, given: str | None) -> str | None:
+    """Return the run's checkpoint. A run that has saved none yet starts again where it did, or from `given`."""
+    if run.checkpoint.is_file():
+        return str(run.checkpoint)
+    if (pending := starting_point(run.checkpoint)).is_file():
+        given = given or pending.read_text(encoding="utf-8") or None
+    elif run.has_results():
+        raise InputError(f"there is nothing to resume: {run.folder} holds a model, but {run.checkpoint} is missing")
+    logger.info("%s has no checkpoint yet, so training starts from %s", run.folder, given or "the beginning")
+    return given
+
+
+class ReadCheckpoint(TorchCheckpointIO):
+    """A checkpoint that the command line has looked into, and hands on to the trainer.
+
+    Attributes:
+        model: Its network, still without the weights.
+        position: The step and epoch at which its figures were logged.
+    """
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+            self.model = described_model(state.get(CHECKPOINT_KEY, {}))
+        except Exception as error:  # torch.load fails in many ways on a damaged file
+            raise InputError(f"cannot load the checkpoint {path}: {first_line(error)}") from None
+        self.position = {"step": max(0, state.get("global_step", 0) - 1), "epoch": state.get("epoch", 0)}
+        self._unused: dict[str, dict[str, Any]] = {path: state}
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return self._unused.pop(str(path), None) or super().load_checkpoint(path, *args, **kwargs)
