@@ -33,7 +33,7 @@ def run_race(
     race: Race, runs: Mapping[str, Path], root: str | None, device: torch.device, folder: Path
 ) -> dict[str, float]:
     """Time the runs' models on the first one's data, from words to trees. A grammar's report goes into `folder`."""
-    settings = data_of(next(iter(runs.values()))) | ({"root": root} if root else {})
+    settings: dict[str, Any] = data_of(next(iter(runs.values()))) | ({"root": root} if root else {})
     if race.treebank:
         return _on_treebank(runs, TreebankDataModule(**settings), device)
     timings = _on_grammar(race, runs, PCFGDataModule(**settings), device)
