@@ -6,12 +6,19 @@ from unittest import mock
 
 import pytest
 import torch
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from chartless.commands.main import main
 from support import DEVICE, toy_treebank
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 # The models are so small that more threads only wait for each other.
 torch.set_num_threads(1)
