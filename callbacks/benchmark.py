@@ -85,4 +85,4 @@ class CKYBenchmark(Callback):
             step = max(0, trainer.global_step - 1)
             with staging(tracker):
                 tracker.log_table("benchmark/table", list(COLUMNS), list(map(list, self.timings)), step=step)
-            tracker.log_image("benchmark/plot", [str(folder / PLOT)], step=step)
+                tracker.log_image("benchmark/plot", [str(folder / PLOT)], step=step)

@@ -2,11 +2,14 @@
 
 import csv
 import io
+import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+from weakref import WeakSet
 
 from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger, WandbLogger
@@ -14,6 +17,11 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from chartless.callbacks.writing import write_text
 from chartless.errors import InputError, first_line
+
+logger = logging.getLogger(__name__)
+
+# The loggers whose wandb process has ended.
+_lost: WeakSet[WandbLogger] = WeakSet()
 
 
 class MetricsFile(Logger):
@@ -109,6 +117,14 @@ class WandbOptions:
             raise InputError("wandb.trees must be 0 or more, and each of wandb.tags have 1 to 64 characters")
 
 
+class Tracker(WandbLogger):
+    """Lets training go on if wandb's own process ends."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        with outlasting(self):
+            super().log_metrics(metrics, step)
+
+
 def wandb_logger(options: WandbOptions, run: Path, job: str) -> WandbLogger | None:
     """Return the logger, or `None` if it is disabled. It never prompts: online with no key fails at once."""
     in_sweep = bool(os.environ.get("WANDB_SWEEP_ID"))
@@ -130,7 +146,7 @@ def wandb_logger(options: WandbOptions, run: Path, job: str) -> WandbLogger | No
         )
     quiet: dict[str, Any] = {"console": "off", "quiet": True, "silent": not is_online}
     waits: dict[str, Any] = {"login_timeout": 1} | ({} if "WANDB_INIT_TIMEOUT" in os.environ else {"init_timeout": 30})
-    logger = WandbLogger(
+    tracker = Tracker(
         name=options.name or os.environ.get("WANDB_NAME") or run.resolve().name,
         save_dir=str(run.absolute()),
         project=options.project or os.environ.get("WANDB_PROJECT") or "chartless",
@@ -144,8 +160,8 @@ def wandb_logger(options: WandbOptions, run: Path, job: str) -> WandbLogger | No
     )
     # Lightning always passes the first, which has no effect, and a sweep sets the second. wandb warns of both.
     for name in ("anonymous", "project") if in_sweep else ("anonymous",):
-        logger._wandb_init.pop(name, None)
-    return logger
+        tracker._wandb_init.pop(name, None)
+    return tracker
 
 
 def start_tracker(tracker: WandbLogger, earlier: Mapping[str, str]) -> None:
@@ -161,9 +177,34 @@ def start_tracker(tracker: WandbLogger, earlier: Mapping[str, str]) -> None:
         raise _unusable(error) from None
 
 
+def finish_tracker(tracker: WandbLogger, status: int) -> None:
+    """Close the W&B run, or the next run in this process would write into it."""
+    import wandb
+
+    with outlasting(tracker):
+        tracker.experiment.finish(exit_code=status)
+    if tracker in _lost:
+        # Or wandb would try again at exit, with a traceback.
+        with outlasting(tracker), suppress(SystemExit):
+            wandb.teardown()
+
+
+@contextmanager
+def outlasting(tracker: WandbLogger) -> Iterator[None]:
+    """Give up the block if wandb's process has ended. A scheduler's SIGTERM ends it before the checkpoint is saved."""
+    from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
+
+    try:
+        yield
+    except (ConnectionError, HandleAbandonedError, MailboxClosedError):
+        if tracker not in _lost:
+            logger.warning("wandb's process has ended, so from here on only metrics.csv is written")
+        _lost.add(tracker)
+
+
 def tracker_of(trainer: Trainer) -> WandbLogger | None:
-    """Return the W&B logger, in the first process only."""
-    trackers = (each for each in trainer.loggers if isinstance(each, WandbLogger))
+    """Return the W&B logger, in the first process only, and only while it works."""
+    trackers = (each for each in trainer.loggers if isinstance(each, WandbLogger) and each not in _lost)
     return next(trackers, None) if trainer.is_global_zero else None
 
 

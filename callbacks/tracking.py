@@ -14,7 +14,7 @@ from pytorch_lightning.trainer.states import TrainerFn
 
 from chartless.callbacks import loops
 from chartless.callbacks.export import ModelExport
-from chartless.callbacks.loggers import tracker_of
+from chartless.callbacks.loggers import outlasting, tracker_of
 from chartless.datamodules.tables import rows_to_trees
 from chartless.files import surviving_folder
 from chartless.inference.model import SpanModel
@@ -47,8 +47,9 @@ class BestValues(Callback):
         monitor = cast(TrainingModule[Any], pl_module).monitor
         if (tracker := tracker_of(trainer)) and is_validating_in_fit(trainer) and monitor in self.export.figures:
             best = {f"best/{name}": value for name, value in (self.export.figures | self.export.position).items()}
-            tracker.log_metrics(best, step=loops.logged_step(trainer))
-            tracker.experiment.summary.update(best)
+            with outlasting(tracker):
+                tracker.log_metrics(best, step=loops.logged_step(trainer))
+                tracker.experiment.summary.update(best)
 
 
 class SampleTrees(Callback):
@@ -121,7 +122,8 @@ def staging(tracker: WandbLogger) -> Iterator[None]:
     own = {"WANDB_DATA_DIR": os.path.dirname(run.dir)} if run.offline and "WANDB_DATA_DIR" not in os.environ else {}
     os.environ.update(own)
     try:
-        yield
+        with outlasting(tracker):
+            yield
     finally:
         for name in own:
             del os.environ[name]
@@ -135,5 +137,6 @@ def _log_artifact(trainer: Trainer, kind: str, path: Path, metadata: dict[str, A
             name = re.sub(r"[^A-Za-z0-9_.-]", "-", f"{kind}-{tracker.experiment.id}")
             with staging(tracker):
                 artifact = wandb.Artifact(name, kind, metadata=metadata)
-                (artifact.add_dir if path.is_dir() else artifact.add_file)(str(path), skip_cache=True)
+                for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+                    artifact.add_file(str(file), skip_cache=True)
                 tracker.experiment.log_artifact(artifact)

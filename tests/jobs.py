@@ -14,7 +14,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import torch
@@ -35,9 +35,8 @@ def run_commands(commands, report, environment=None):
         Path(report).write_text(json.dumps(results))
 
 
-def _run_in_own_group(*arguments):
-    os.setpgid(0, 0)
-    # The commands would inherit the way in which this process was started.
+def _run_forked(*arguments):
+    # The commands' workers would inherit the way in which this process was started.
     multiprocessing.set_start_method("fork", force=True)
     run_commands(*arguments)
 
@@ -46,7 +45,7 @@ def start(commands, report, **environment):
     """Start a process that has its imports already, as a fork of one that is kept for the purpose."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["chartless.commands.lightning_cli", "transformers.models.bert.modeling_bert"])
-    process = context.Process(target=_run_in_own_group, args=(commands, report, {**os.environ, **environment}))
+    process = context.Process(target=_run_forked, args=(commands, report, {**os.environ, **environment}))
     process.start()
     return process
 
@@ -140,9 +139,11 @@ class Mishap(Callback):
         run = Path(trainer.default_root_dir)
         if self.what.startswith("SIG"):
             os.kill(os.getpid(), getattr(signal, self.what))
-        elif self.what == "group SIGTERM":
-            subprocess.run(["sh", "-c", f"kill -TERM -{os.getpgrp()}"], start_new_session=True, check=True)
-            # Time for a worker to die of it, if it would.
+        elif self.what == "scheduler":
+            # As a scheduler does it: from outside, and to the workers and wandb's process too.
+            family = " ".join(_children())
+            subprocess.run(["sh", "-c", f"kill -TERM {os.getpid()} {family}"], check=True)
+            # Time for them to die of it.
             time.sleep(0.3)
         elif self.what == "nan loss":
             loss = module.training_loss
@@ -155,6 +156,13 @@ class Mishap(Callback):
             torch.save = _save_half_and_die
         else:
             raise ValueError(self.what)
+
+
+def _children():
+    for path in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            if f"\nPPid:\t{os.getpid()}\n" in path.read_text():
+                yield path.parent.name
 
 
 def _save_half_and_die(state, file, save=torch.save):

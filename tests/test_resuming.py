@@ -68,13 +68,26 @@ def test_sigterm_saves_the_step_in_progress(cli, fit, whole, resume, tmp_path, s
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
-def test_sigterm_to_the_workers_too_as_an_epoch_ends(fit, whole, resume, tmp_path):
+def test_sigterm_to_the_workers_and_wandb_too(fit, whole, resume, tmp_path):
     for batch in (7, 10):
-        command = [*fit("no dev, workers", tmp_path), "--resume", callback("Mishap", what="group SIGTERM", batch=batch)]
-        assert finish(start({"fit": command}, tmp_path / "report")) == 0
-        assert (json.loads((tmp_path / "report").read_text())["fit"]["status"], step_of(tmp_path)) == (143, batch + 1)
+        command = [*fit("no dev, workers", tmp_path), "--resume", callback("Mishap", what="scheduler", batch=batch)]
+        assert finish(start({"fit": command}, tmp_path / "report", WANDB_MODE="offline", WANDB_SERVICE="")) == 0
+        result = json.loads((tmp_path / "report").read_text())["fit"]
+        assert (result["status"], step_of(tmp_path)) == (143, batch + 1), result["err"]
+        assert result["err"].count("wandb's process has ended") == 1
     assert resume().status == 0
     assert_same_training(tmp_path, whole("no dev, workers"))
+
+
+@pytest.mark.parametrize("model", ["DiscriminativeRNNG", "GenerativeRNNG", "LSTMLanguageModel"])
+def test_the_models_of_words_resume_exactly_too(cli, toy, resume, tmp_path, model):
+    command = ["fit", "--model", model, "--model.network.width=16", "--data.train", toy / "train.trees"]
+    command += ["--data.batch_tokens=128", "--trainer.max_steps=4", "--trainer.accelerator=cpu"]
+    command += ["--trainer.log_every_n_steps=1"]
+    assert cli(*command, "--output", tmp_path / "whole").status == 0
+    assert cli(*command, "--output", tmp_path, callback("Mishap", what="SIGTERM", batch=1)).status == 143
+    assert resume().status == 0
+    assert_same_training(tmp_path, tmp_path / "whole")
 
 
 @pytest.mark.parametrize(

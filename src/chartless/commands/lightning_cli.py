@@ -18,7 +18,7 @@ from chartless import lightning_modules as modules
 from chartless.callbacks import loops
 from chartless.callbacks.config import log_config
 from chartless.callbacks.interruption import Stopped
-from chartless.callbacks.loggers import WandbOptions, start_tracker, tracker_of
+from chartless.callbacks.loggers import WandbOptions, finish_tracker, start_tracker, tracker_of
 from chartless.callbacks.record import Record
 from chartless.commands.assembly import Assembly
 from chartless.commands.config_files import config_text
@@ -215,9 +215,8 @@ class ChartlessCLI(LightningCLI):
                     child.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
             raise
         finally:
-            # Otherwise the next run in this process would write into the same W&B run.
             if tracker:
-                tracker.experiment.finish(exit_code=status)
+                finish_tracker(tracker, status)
 
     def fit(self, **arguments: Any) -> None:
         export = self.assembly.export if self.trainer.is_global_zero else None
