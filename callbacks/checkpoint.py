@@ -35,9 +35,7 @@ class LastCheckpoint(Checkpoint):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._processes = trainer.world_size
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if len(set(gathered(trainer.ckpt_path is None, trainer.world_size))) > 1:
+        if len(set(gathered(self.path.exists(), trainer.world_size))) > 1:
             raise SharedError(f"only some nodes have {self.path}; keep the run on a file system that all of them share")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

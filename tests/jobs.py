@@ -175,4 +175,5 @@ if __name__ == "__main__":
     # Under its own name, by which the commands find the callbacks.
     import jobs
 
-    jobs.run_commands(json.loads(Path(sys.argv[1]).read_text()), f"{sys.argv[1]}.{os.environ['RANK']}")
+    rank = os.environ["RANK"]
+    jobs.run_commands(json.loads(Path(sys.argv[1]).read_text().replace("$RANK", rank)), f"{sys.argv[1]}.{rank}")

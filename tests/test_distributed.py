@@ -77,6 +77,8 @@ def job(cli, toy, pcfg, tmp_path_factory):
     add("full disk", "fit", "--resume", callback("Mishap", what="full disk", batch=6), run="stopped")
     add("resumed", "fit", "--resume", "--trainer.callbacks=null", run="stopped")
     add("nan", "fit", *tiny, callback("Mishap", what="nan loss", batch=1, rank=1))
+    (folder / "disk 0").symlink_to("whole")
+    add("unshared", "fit", *dropout, "--resume", run="disk $RANK")
     add("no file", "fit", *tiny, "--data.dev", folder / "absent")
     add("stdin", "predict", "--data.predict=-", run="whole")
     add("clock", "fit", *tiny, "--trainer.val_check_interval=00:00:00:01")
@@ -184,6 +186,7 @@ def test_one_process_can_go_on_from_the_checkpoint_of_two(cli, job, tmp_path):
     ("name", "message"),
     [
         ("nan", "the loss is nan at step 1"),
+        ("unshared", "only some nodes have"),
         ("no file", "absent: no such file"),
         ("stdin", "several processes cannot all read standard input"),
         ("clock", "give trainer.val_check_interval in batches"),
