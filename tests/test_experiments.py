@@ -277,6 +277,16 @@ def test_a_config_is_read_as_people_save_it(cli, tmp_path, encoding):
         assert (config["data"]["init_args"]["grammar"], config["wandb"]["notes"]) == ("é.pcfg", "beside it")
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("data:\n\tname: craft", ", line 2: this is not YAML"), ("# nothing", " holds no"), ("- a", " holds no")],
+)
+def test_a_malformed_config_is_named(cli, tmp_path, text, message):
+    (tmp_path / "my.yaml").write_text(text)
+    result = cli("fit", "--config", tmp_path / "my.yaml")
+    assert (result.status, f"my.yaml{message}" in result.err) == (2, True)
+
+
 def test_two_processes_train_and_count_each_sentence_once(cli, toy, tmp_path):
     def in_two_processes(*arguments):
         command = [
