@@ -135,11 +135,7 @@ def wandb_logger(options: WandbOptions, run: Path, job: str) -> WandbLogger | No
     import wandb
 
     is_online = mode not in ("offline", "dryrun")
-    try:
-        has_key = not is_online or wandb.login(prompt=False, verify=False)
-    except (wandb.Error, ValueError) as error:
-        raise _unusable(error) from None
-    if not has_key:
+    if is_online and not _has_credentials():
         raise InputError(
             "Weights & Biases is set to online, but there is no API key. "
             "Run `wandb login`, set WANDB_API_KEY, or use --wandb.mode offline"
@@ -206,6 +202,19 @@ def tracker_of(trainer: Trainer) -> WandbLogger | None:
     """Return the W&B logger, in the first process only, and only while it works."""
     trackers = (each for each in trainer.loggers if isinstance(each, WandbLogger) and each not in _lost)
     return next(trackers, None) if trainer.is_global_zero else None
+
+
+def _has_credentials() -> bool:
+    """Look where wandb will. `wandb.login` would find none whenever WANDB_MODE is `offline`, and rewrites settings."""
+    import wandb
+    from wandb.sdk import wandb_setup
+    from wandb.sdk.lib.wbauth import authenticate_session
+
+    try:
+        host = wandb_setup.singleton().settings.base_url
+        return authenticate_session(host=host, source="chartless", prompt=False, update_session=False) is not None
+    except (wandb.Error, ValueError) as error:
+        raise _unusable(error) from None
 
 
 def _unusable(error: Exception) -> InputError:

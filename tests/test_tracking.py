@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
+import wandb
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -159,6 +160,14 @@ def test_the_sample_is_of_distinct_short_sentences(lengths, count):
     assert all(lengths[number] <= 20 for number in numbers)
 
 
+@pytest.fixture(autouse=True)
+def _forget_wandbs_settings():
+    """It reads its variables once in a process."""
+    wandb.teardown()
+    yield
+    wandb.teardown()
+
+
 @pytest.mark.parametrize(
     ("flags", "environment", "message"),
     [
@@ -176,6 +185,17 @@ def test_what_cannot_be_logged_fails_at_once(cli, toy, tmp_path, monkeypatch, fl
     monkeypatch.setattr("wandb.init", lambda **_: pytest.fail("it must not try to connect"))
     result = cli("fit", "-c", toy / "tiny.yaml", "--output", tmp_path / "run", *flags)
     assert (result.status, message in result.err, (tmp_path / "run").exists()) == (2, True, False), result.err
+
+
+def test_the_flag_overrides_the_variable_and_a_failed_connection_gets_one_message(cli, toy, tmp_path, monkeypatch):
+    def refuse(**options):
+        raise wandb.errors.CommError(f"no route in {options['mode']} mode")
+
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_API_KEY", "a" * 40)
+    monkeypatch.setattr(wandb, "init", refuse)
+    result = cli("fit", "-c", toy / "tiny.yaml", "--output", tmp_path, "--wandb.mode=online")
+    assert (result.status, "cannot start Weights & Biases: no route in online mode" in result.err) == (2, True)
 
 
 def test_a_project_name_that_wandb_refuses_gets_one_message(cli, toy, tmp_path):
