@@ -109,7 +109,7 @@ class WandbOptions:
     group: str | None = None
     tags: list[str] = field(default_factory=list)
     notes: str | None = None
-    trees: int = 0
+    trees: int = 8
     artifacts: bool = True
 
     def __post_init__(self) -> None:

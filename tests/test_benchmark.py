@@ -141,6 +141,6 @@ def test_wandb_gets_the_table_and_the_plot(cli, toy, tmp_path):
     result = cli("fit", "--config", toy / "tiny.yaml", *arguments, "--output", tmp_path)
     assert result.status == 0, result.err
     (media,) = tmp_path.glob("wandb/offline-run-*/files/media")
-    (table,) = media.rglob("*.table.json")
+    (table,) = media.rglob("benchmark/*.table.json")
     assert {row[0] for row in json.loads(table.read_text())["data"]} == {"model", "model + span CKY"}
     assert len(list(media.rglob("*.png"))) == 1

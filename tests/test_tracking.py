@@ -142,7 +142,7 @@ def test_every_parser_gets_drawn_trees_in_which_words_stay_text(fit, toy, tmp_pa
     (tmp_path / "dev").write_text(gold)
     data = ["--data.train", toy / "train.trees", "--data.dev", tmp_path / "dev", "--trainer.max_steps=2"]
     own = ["-c", toy / "tiny.yaml"] if model == "SpanClassifier" else ["--model", model, "--model.network.width=16"]
-    (part,) = logged(fit(*own, *data, "--wandb.artifacts=false", "--wandb.trees=8"))
+    (part,) = logged(fit(*own, *data, "--wandb.artifacts=false"))
     assert {each.type for each in part.artifacts} == (set() if model == "LSTMLanguageModel" else {"run_table"})
     if model == "LSTMLanguageModel":
         assert (part.metrics["val_perplexity"].summary.min, "best/val_perplexity" in part.summary) == (True, True)
