@@ -9,7 +9,7 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
 from chartless.callbacks import loops
-from chartless.callbacks.writing import replacing_file, write_text
+from chartless.files import replacing_file, write_text
 from chartless.inference.processes import SharedError, failing_together, gathered
 from chartless.lightning_modules.training import is_validating_in_fit
 

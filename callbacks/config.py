@@ -6,7 +6,7 @@ from typing import Any, cast
 import yaml
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from chartless.callbacks.writing import write_text
+from chartless.files import write_text
 from chartless.inference.processes import failing_together
 from chartless.pcfg.grammar_files import grammar_lines
 

@@ -15,8 +15,8 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
-from chartless.callbacks.writing import write_text
 from chartless.errors import InputError, first_line
+from chartless.files import write_text
 
 logger = logging.getLogger(__name__)
 

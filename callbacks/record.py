@@ -9,8 +9,8 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from chartless.callbacks import loops
 from chartless.callbacks.export import ModelExport
 from chartless.callbacks.loggers import MetricsFile, tracker_of
-from chartless.callbacks.writing import write_text
 from chartless.errors import InputError
+from chartless.files import write_text
 from chartless.inference.processes import failing_together
 
 _VERSION = 1

@@ -3,10 +3,8 @@
 import hashlib
 import json
 import logging
-import tempfile
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from pathlib import Path
 
 import datasets
 import numpy as np
@@ -16,7 +14,7 @@ import torch.utils.data
 from chartless.datamodules.tables import TREE_FEATURES, rows_to_trees
 from chartless.encoding.batch import Batch, Collator
 from chartless.errors import first_line
-from chartless.files import cache_folder
+from chartless.files import cache_folder, replacing_file
 from chartless.pcfg.charts import ExactParser
 from chartless.pcfg.corpus import CORPUS_VERSION, Corpus, draw_sentences, label_sentences
 from chartless.pcfg.grammar import Grammar
@@ -57,20 +55,12 @@ def cached_table(grammar: Grammar, settings: Mapping[str, object], make: Callabl
     logger.info("they are not in the cache, so they are sampled and parsed")
     table = corpus_table(make(), grammar)
     try:
-        _write_whole(table, path)
+        with replacing_file(path, shared=True) as file, pa.ipc.new_stream(file, table.schema) as writer:
+            writer.write_table(table)
     except OSError as error:
         logger.warning("cannot cache the corpus in %s: %s", path.parent, first_line(error))
         return datasets.Dataset(table)
     return datasets.Dataset.from_file(str(path))
-
-
-def _write_whole(table: pa.Table, path: Path) -> None:
-    """Write under a name of this process's own, since others may be making the same corpus."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        with pa.ipc.new_stream(Path(folder, path.name), table.schema) as writer:
-            writer.write_table(table)
-        Path(folder, path.name).replace(path)
 
 
 class FreshReader(torch.utils.data.Dataset[Batch]):

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from chartless.files import cache_folder
+from chartless.files import cache_folder, write_text
 
 _FOLDER = Path(__file__).parent
 
@@ -34,10 +34,7 @@ def merged_file(cell: str) -> Path:
     # Named by its content and renamed into place, so that processes and releases can share the folder.
     file = cache_folder() / "configs" / f"{cell}-{hashlib.sha256(text).hexdigest()[:12]}.yaml"
     if not file.is_file() or file.read_bytes() != text:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        partial = file.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(text)
-        partial.replace(file)
+        write_text(file, text.decode(), shared=True)
     return file
 
 

@@ -1,4 +1,4 @@
-"""Reading text as people save it, and writing folders whole."""
+"""Reading text as people save it, and writing files and folders whole."""
 
 import codecs
 import gzip
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from chartless.errors import InputError
 from chartless.limits import MAX_LINE
@@ -117,6 +117,39 @@ def _open_text(source: Source, encoding: str | None, stack: ExitStack) -> tuple[
         raise InputError(f"there is no text encoding called {encoding!r}") from None
     stack.callback(stream.detach)  # or it would close standard input
     return stream, marked is not None
+
+
+@contextmanager
+def replacing_file(path: Path, *, shared: bool = False) -> Iterator[BinaryIO]:
+    """Yield an open file that takes the place of `path` once the block has ended without an error.
+
+    Args:
+        shared: Other processes may be writing the same file. Otherwise a later write clears up after a killed one.
+    """
+    partial = path.with_name(f".{path.name}.{os.urandom(8).hex() if shared else 'new'}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            # A network file system may report a full disk only now.
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        # torch hides a failed write behind its failure to close the archive.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        kept = ". The previous one is kept" if path.is_file() else ""
+        raise OSError(f"cannot write {path}: {cause.strerror or cause}{kept}") from None
+    finally:
+        if path.parent.is_dir():
+            partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str, encoding: str = "utf-8", *, shared: bool = False) -> None:
+    with replacing_file(path, shared=shared) as file:
+        file.write(text.encode(encoding))
 
 
 @contextmanager

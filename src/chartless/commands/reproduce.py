@@ -18,10 +18,11 @@ from chartless.commands import experiment
 from chartless.commands.runs import Run
 from chartless.commands.sources import flags_of
 from chartless.errors import InputError
+from chartless.files import write_text
 from chartless.reproduce.catalogue import TABLES, find_table
 from chartless.reproduce.cells import Job, Plan, Scale, Table
 from chartless.reproduce.pages import as_markdown, rendered
-from chartless.reproduce.records import Records, write_whole
+from chartless.reproduce.records import Records
 from chartless.reproduce.treebanks import OPEN, TREEBANKS
 
 logger = logging.getLogger(__name__)
@@ -184,5 +185,5 @@ def _render(pages: Sequence[Path], results: Path) -> None:
         except UnicodeDecodeError:
             raise InputError(f"{page}: the text is not UTF-8") from None
         if (current := rendered(text, results, str(page))) != text:
-            write_whole(page.resolve(), current)
+            write_text(page.resolve(), current)
             logger.info("updated %s", page)

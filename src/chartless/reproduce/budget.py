@@ -10,8 +10,9 @@ from typing import Any
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Timer
 
+from chartless.files import write_text
 from chartless.inference.hardware import describe_device
-from chartless.reproduce.records import origin, write_whole
+from chartless.reproduce.records import origin
 
 
 class Budget(Timer):
@@ -52,7 +53,7 @@ class Budget(Timer):
             "minutes": round(self.time_elapsed() / 60, 2),
         }
         cost = {"origin": origin(describe_device(trainer.strategy.root_device)), "figures": figures}
-        write_whole(Path(trainer.default_root_dir, self.report), json.dumps(cost) + "\n")
+        write_text(Path(trainer.default_root_dir, self.report), json.dumps(cost) + "\n")
 
     def state_dict(self) -> dict[str, Any]:
         return {"seconds": self.time_elapsed(), "sentences": self._sentences}

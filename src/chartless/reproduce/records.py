@@ -11,6 +11,7 @@ from typing import Any
 
 from chartless import __version__
 from chartless.errors import InputError
+from chartless.files import write_text
 
 # A record with no version is laid out in the same way, and is of seed 0.
 FORMAT_VERSION = 1
@@ -44,7 +45,7 @@ class Records:
         self, cell: str, seed: int, arguments: Sequence[str], origin: Mapping[str, Any], figures: Mapping[str, float]
     ) -> None:
         record = {"format_version": FORMAT_VERSION, "arguments": list(map(_portable, arguments)), "seed": seed}
-        write_whole(self.path(cell, seed), json.dumps({**record, **origin, "figures": figures}) + "\n")
+        write_text(self.path(cell, seed), json.dumps({**record, **origin, "figures": figures}) + "\n")
 
 
 def seeded(cell: str, seed: int) -> str:
@@ -55,17 +56,6 @@ def origin(hardware: str) -> dict[str, str | None]:
     """Return what a record says about the code and the machine."""
     software = f"chartless {__version__}, Python {platform.python_version()}, torch {version('torch')}"
     return {"commit": os.environ.get("CHARTLESS_COMMIT") or _commit(), "hardware": hardware, "software": software}
-
-
-def write_whole(path: Path, text: str) -> None:
-    """Write a file so that a kill leaves the old one or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_bytes(text.encode())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _read(path: Path) -> dict[str, Any]:
