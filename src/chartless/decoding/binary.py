@@ -7,18 +7,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from chartless.decoding.cky import best_binary_trees
-from chartless.decoding.decoders import Candidates, Decoder, ScoreSpans, in_bracket_order, scores_in_chunks
+from chartless.decoding.decoders import Candidates, Decoder, ScoreSpans, in_bracket_order, summarise_spans
 from chartless.encoding.spans import SpanIndex
 from chartless.encoding.vocabulary import NULL
 
 
 def label_every_span(score: ScoreSpans, index: SpanIndex) -> Candidates:
     """Return all the spans in their order, each with its best label other than the null one."""
-    parts = []
-    for _, scores in scores_in_chunks(score, index):
+
+    def summary(_: slice, scores: Tensor) -> tuple[Tensor, ...]:
         best, label = scores[:, NULL + 1 :].max(-1)
-        parts.append((label + NULL + 1, best - scores[:, NULL], best - scores.logsumexp(-1)))
-    return Candidates(torch.arange(len(index), device=index.lengths.device), *map(torch.cat, zip(*parts, strict=True)))
+        return label + NULL + 1, best - scores[:, NULL], best - scores.logsumexp(-1)
+
+    return Candidates(torch.arange(len(index), device=index.lengths.device), *summarise_spans(score, index, summary))
 
 
 def best_spans(labelled: Candidates, index: SpanIndex) -> Candidates:

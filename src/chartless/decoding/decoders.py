@@ -43,15 +43,34 @@ def scores_in_chunks(score: ScoreSpans, index: SpanIndex) -> Iterator[tuple[slic
         yield chunk, score(index.spans.select(chunk))
 
 
+def summarise_spans(
+    score: ScoreSpans, index: SpanIndex, summary: Callable[[slice, Tensor], tuple[Tensor, ...]]
+) -> list[Tensor]:
+    """Return what `summary` makes of each chunk and its scores, as columns `(spans,)`."""
+    # The columns are made once. Small results kept between the chunks would pin the memory that each has freed, and
+    # the longest sentence could take gigabytes.
+    columns: list[Tensor] = []
+    for chunk, scores in scores_in_chunks(score, index):
+        parts = summary(chunk, scores)
+        columns = columns or [part.new_empty(len(index)) for part in parts]
+        for column, part in zip(columns, parts, strict=True):
+            column[chunk] = part
+    return columns
+
+
 def find_candidates(score: ScoreSpans, index: SpanIndex) -> Candidates:
     """Return in order the spans whose best label beats the null one. Only those few pay for a softmax."""
-    parts = []
-    for chunk, scores in scores_in_chunks(score, index):
+
+    def best(_: slice, scores: Tensor) -> tuple[Tensor, ...]:
         margin = scores.amax(-1) - scores[:, NULL]
         kept = (margin > 0).nonzero().squeeze(-1)
-        log_probability, label = scores[kept].log_softmax(-1).max(-1)
-        parts.append((kept + chunk.start, label, margin[kept], log_probability))
-    return Candidates(*map(torch.cat, zip(*parts, strict=True)))
+        label, log_probability = torch.empty_like(margin, dtype=torch.long), torch.empty_like(margin)
+        log_probability[kept], label[kept] = scores[kept].log_softmax(-1).max(-1)
+        return label, margin, log_probability
+
+    label, margin, log_probability = summarise_spans(score, index, best)
+    kept = (margin > 0).nonzero().squeeze(-1)
+    return Candidates(kept, label[kept], margin[kept], log_probability[kept])
 
 
 def decode(candidates: Candidates, index: SpanIndex, decoder: Decoder) -> Candidates:

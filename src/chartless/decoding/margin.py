@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from chartless.decoding.cky import best_binary_trees
-from chartless.decoding.decoders import ScoreSpans, scores_in_chunks
+from chartless.decoding.decoders import ScoreSpans, summarise_spans
 from chartless.encoding.spans import SpanIndex
 from chartless.encoding.vocabulary import NULL
 
@@ -18,8 +18,7 @@ def margin_losses(score: ScoreSpans, index: SpanIndex, gold: Tensor) -> Tensor:
     """
     gold = gold.clamp(min=NULL)
     with torch.no_grad():
-        parts = [_with_cost(scores, gold[chunk]).max(-1) for chunk, scores in scores_in_chunks(score, index)]
-        values, labels = map(torch.cat, zip(*parts, strict=True))
+        values, labels = summarise_spans(score, index, lambda chunk, scores: _with_cost(scores, gold[chunk]).max(-1))
         rival = best_binary_trees(values, index)
     # Only the spans of the two trees are scored again, so the backward pass is linear in the sentence's length.
     truth = gold.nonzero().squeeze(-1)
