@@ -5,7 +5,6 @@ is a mapping of `fit`'s flags to their values, or the name of a part, a cell or 
 """
 
 import hashlib
-import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
