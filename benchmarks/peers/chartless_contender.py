@@ -41,7 +41,7 @@ class Chartless(Contender):
         parser = Parser(
             self._model(), device=self.device, precision=cast(Precision, precision), batch_tokens=batch_tokens
         )
-        return parser.parse(sentences)
+        return list(parser.parse(sentences))
 
     def count_phrases(self, tree: Tree) -> int:
         return len(tree.phrases)

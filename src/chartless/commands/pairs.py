@@ -5,6 +5,7 @@ import json
 import logging
 import os
 from collections import defaultdict
+from functools import partial
 
 from chartless.analysis.anybody import NAME, anybody_pairs
 from chartless.analysis.pair_files import read_pairs
@@ -39,9 +40,9 @@ def main(command: str, arguments: list[str]) -> int:
     from chartless.analysis.pairs import Verdict, judge, summarise
     from chartless.trees.raw_text import tokenize
 
-    verdicts = judge(
-        load_language_model(options), pairs, split_words if options.tokenized else tokenize, options.target
-    )
+    model = load_language_model(options)
+    split = split_words if options.tokenized else partial(tokenize, tokenization=model.tokenization)
+    verdicts = judge(model, pairs, split, options.target)
     figures, grouped = summarise(verdicts), defaultdict[str, list[Verdict]](list)
     if unknown := figures["with_unknown_words"]:
         logger.warning("%d of %d pairs have a word that the model knows only by its class", unknown, len(pairs))
