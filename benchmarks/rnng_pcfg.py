@@ -46,8 +46,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("grammar")
     parser.add_argument("runs", type=Path)
-    parser.add_argument("--train-size", type=int, default=60_000)
-    parser.add_argument("--test-size", type=int, default=1_000)
+    parser.add_argument("--train-size", type=int, default=40_000)
+    parser.add_argument("--test-size", type=int, default=500)
     options = parser.parse_args()
     grammar, runs = read_grammar(options.grammar), {name: train(name, options) for name in CONFIGS}
     drawn = samples(grammar, seed=1, min_length=SHORTEST, max_length=LONGEST)
