@@ -1,7 +1,6 @@
 """The perplexity of an RNNG and its baselines on a PCFG's sentences, beside the true one from the inside algorithm.
 
-The test sentences are plain samples, so the frequent ones also occur in training, as they must for the grammar's own
-perplexity to be the floor. A run that is already in the folder is not trained again.
+The test sentences are plain samples and not a split, which would lack four fifths of the possible sentences.
 """
 
 import argparse
@@ -31,21 +30,20 @@ CONFIGS = {
 def train(name: str, options: argparse.Namespace) -> Path:
     """Train for one pass over the sentences."""
     run: Path = options.runs / name
-    if not (run / "model").exists():
-        data = {"grammar": options.grammar, "min_length": SHORTEST, "max_length": LONGEST}
-        data |= {"train_size": options.train_size, "dev_size": 500, "batch_tokens": 800}
-        flags = [*(f"--config={each}" for each in CONFIGS[name]), *(f"--data.{k}={v}" for k, v in data.items())]
-        # No sentence is seen twice, so dropout has nothing to prevent.
-        flags += [] if name == "ngram" else ["--model.network.dropout=0"]
-        if chartless(["fit", *flags, "--trainer.max_epochs=1", "--trainer.max_time=null", f"--output={run}"]):
-            raise SystemExit(f"could not train {run}")
+    data = {"grammar": options.grammar, "min_length": SHORTEST, "max_length": LONGEST}
+    data |= {"train_size": options.train_size, "dev_size": 500, "batch_tokens": 800}
+    flags = [*(f"--config={each}" for each in CONFIGS[name]), *(f"--data.{k}={v}" for k, v in data.items())]
+    # No sentence is seen twice, so dropout has nothing to prevent.
+    flags += [] if name == "ngram" else ["--model.network.dropout=0"]
+    if chartless(["fit", *flags, "--trainer.max_epochs=1", "--trainer.max_time=null", f"--output={run}"]):
+        raise SystemExit(f"could not train {run}")
     return run
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("grammar")
-    parser.add_argument("runs", type=Path)
+    parser.add_argument("runs", type=Path, help="a new folder")
     parser.add_argument("--train-size", type=int, default=40_000)
     parser.add_argument("--test-size", type=int, default=500)
     options = parser.parse_args()

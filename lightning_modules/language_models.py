@@ -31,6 +31,7 @@ class SequenceModule(WordModule[SequenceModel]):
         return isinstance(model.network, cls.network_type)
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         self.perplexity = Perplexity()
 
     def validation_step(self, batch: WordBatch, batch_idx: int) -> None:

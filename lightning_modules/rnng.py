@@ -1,5 +1,6 @@
 """The discriminative and the generative recurrent neural network grammar."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from typing import ClassVar, cast
@@ -13,14 +14,16 @@ from chartless.encoding.word_batch import WordBatch
 from chartless.errors import InputError
 from chartless.inference.model import Model
 from chartless.inference.storage import with_proposal
-from chartless.inference.word_models import RNNGModel, SearchOptions
+from chartless.inference.word_models import RNNGModel, Search, SearchOptions
 from chartless.lightning_modules.optimization import AdamOptions
 from chartless.lightning_modules.training import as_options
 from chartless.lightning_modules.word_modules import WordModule
 from chartless.metrics import Perplexity
 from chartless.networks.rnng import GenerativeOptions, RNNGOptions
 from chartless.pcfg.grammar import Grammar
-from chartless.trees.tree import Tree
+from chartless.trees.tree import NO_TAG, Tree
+
+logger = logging.getLogger(__name__)
 
 
 class RNNGModule(WordModule[RNNGModel]):
@@ -28,12 +31,14 @@ class RNNGModule(WordModule[RNNGModel]):
 
     generative: ClassVar[bool]
     search = SearchOptions()
+    decoder: Search | None = None
 
     @classmethod
     def accepts(cls, model: Model) -> bool:
         return isinstance(model, RNNGModel) and model.network.generative == cls.generative
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         self.gold_perplexity = Perplexity()
         if stage != TrainerFn.PREDICTING:
             self.span_f1 = self._new_span_f1()
@@ -55,7 +60,7 @@ class RNNGModule(WordModule[RNNGModel]):
         return super().training_loss(batch)
 
     def predict_step(self, batch: WordBatch, batch_idx: int) -> list[Tree]:
-        return [cast(Tree, each.tree) for each in self.model.read(batch, self.search)]
+        return [cast(Tree, each.tree) for each in self.model.read(batch, self.search, self.decoder)]
 
     def _build(self, lexicon: Lexicon, labels: Iterable[str]) -> RNNGModel:
         return RNNGModel.new(lexicon, sorted(labels), self.network_options)
@@ -120,6 +125,7 @@ class GenerativeRNNG(RNNGModule):
         network: Its shape.
         min_count: A rarer word is replaced by its class.
         proposal: A discriminative RNNG's run or folder, for importance sampling. `fit` saves a copy in the model.
+        decoder: If unset, `importance` when there is a proposal, and otherwise `beam`.
         search: The beam, or the number of samples.
         search_in_fit: Search in every validation. The best model is still chosen by `val_joint_perplexity`.
         optimizer: AdamW and its schedule.
@@ -135,6 +141,7 @@ class GenerativeRNNG(RNNGModule):
         network: GenerativeOptions = GenerativeOptions(),
         min_count: int = 2,
         proposal: str | None = None,
+        decoder: Search | None = None,
         search: SearchOptions = SearchOptions(),
         search_in_fit: bool = False,
         optimizer: AdamOptions = AdamOptions(),
@@ -144,7 +151,12 @@ class GenerativeRNNG(RNNGModule):
         super().__init__(network=as_options(GenerativeOptions, network), min_count=min_count, optimizer=optimizer)
         # Not among the hyperparameters, or a checkpoint would override those that are given later.
         self.proposal, self.search, self.search_in_fit = proposal, as_options(SearchOptions, search), search_in_fit
+        self.decoder = decoder
         self.perplexity, self.effective_samples = Perplexity(), MeanMetric()
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        self._take_proposal()
 
     def on_validation_start(self) -> None:
         if not self._is_fitting:
@@ -158,23 +170,33 @@ class GenerativeRNNG(RNNGModule):
 
     def validation_step(self, batch: WordBatch, batch_idx: int) -> None:
         self._score_gold(batch)
-        if self._searches:
-            readings = self.model.read(batch, self.search)
-            self.span_f1.update([cast(Tree, each.tree) for each in readings], batch.trees)
-            self.perplexity.update(torch.tensor([each.log_prob for each in readings]), batch.lengths)
-            if self.model.proposal:
+        if not self._searches:
+            return
+        # A sentence over `max_words` has no derivation, so it only counts against F1.
+        fitting = [tree for tree in batch.trees if len(tree.words) <= self.model.actions.max_words]
+        longer = [tree for tree in batch.trees if len(tree.words) > self.model.actions.max_words]
+        self.span_f1.update([Tree(tree.words, [NO_TAG] * len(tree.words), ()) for tree in longer], longer)
+        if fitting:
+            words = self.model.collator([tree.words for tree in fitting]).to(self.device)
+            readings = self.model.read(words, self.search, self.decoder)
+            self.span_f1.update([cast(Tree, each.tree) for each in readings], fitting)
+            self.perplexity.update(torch.tensor([each.log_prob for each in readings]), words.lengths)
+            if self._samples:
                 sizes = [each.effective_samples for each in readings]
                 self.effective_samples.update(torch.tensor(sizes, device=self.device))
 
     def validation_score(self) -> float:
         return -float(self.gold_perplexity.compute())
 
-    def _build(self, lexicon: Lexicon, labels: Iterable[str]) -> RNNGModel:
-        return with_proposal(super()._build(lexicon, labels), self.proposal)
-
     def _take_proposal(self) -> None:
         """Replace the stored one, which can be done only once a checkpoint has been loaded."""
         with_proposal(self.model, self.proposal).network.to(self.device)
+        if self._searches and (unused := self.search.unused_by(self.model.choose_decoder(self.decoder))):
+            logger.warning("model.search.%s", unused)
+
+    @property
+    def _samples(self) -> bool:
+        return self.model.choose_decoder(self.decoder) == "importance"
 
     @property
     def _searches(self) -> bool:
@@ -185,7 +207,7 @@ class GenerativeRNNG(RNNGModule):
         figures = {"joint_perplexity": float(joint), "loss": float(joint.log())}
         if self._searches:
             figures |= self.span_f1.finish() | {"perplexity": float(self.perplexity.compute())}
-            if self.model.proposal:
+            if self._samples:
                 figures["effective_samples"] = float(self.effective_samples.compute())
         for metric in (self.gold_perplexity, self.perplexity, self.effective_samples):
             metric.reset()

@@ -32,6 +32,10 @@ class WordModule(EvaluatedModule[WordModel]):
     def prefers_fp32(self) -> bool:
         return True
 
+    def setup(self, stage: str) -> None:
+        if self.trainer.precision in ("bf16-true", "16-true"):
+            raise InputError(f"{self.trainer.precision} is too coarse for sums of log-probabilities; use bf16-mixed")
+
     def training_loss(self, batch: WordBatch) -> Tensor:
         """Return minus the log-probability, for each word or end."""
         loss: Tensor = -self.network(batch).sum() / self.loss_weight(batch)

@@ -117,7 +117,9 @@ def test_the_discriminative_model_reads_half_of_the_singletons_as_unknown_in_tra
 def test_batched_losses_and_gradients_are_the_plain_ones(generative, shape):
     trees = trees_of(FEW_TREES)
     labels = sorted({phrase.label for tree in trees for phrase in tree.phrases})
-    model = small_rnng(generative, shape, words=("mice", "The", "the", ".", "("), labels=labels, max_open=4)
+    model = small_rnng(
+        generative, shape, words=("mice", "The", *map(str, range(1_100)), "the", ".", "("), labels=labels, max_open=4
+    )
     fast, plain = fast_log_probs(model, trees), torch.stack([plain_log_prob(model, tree) for tree in trees])
     torch.testing.assert_close(fast, plain)
     # Unequal weights, so that a gradient credited to the wrong sentence shows.

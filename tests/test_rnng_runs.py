@@ -105,6 +105,35 @@ def test_a_proposal_given_to_fit_is_saved_unchanged_and_outlives_its_run(cli, fi
     torch.testing.assert_close(stored.network.state_dict(), original.network.state_dict(), rtol=0, atol=0)
     assert Parser.from_pretrained(tmp_path / "run").decoder == "importance"
     assert 1 <= figures(cli("validate", "--output", tmp_path / "run"))["val_effective_samples"] <= 5
+    by_beam = cli("validate", "--output", tmp_path / "run", "--model.decoder", "beam", "--model.search.word_beam", 1)
+    assert "val_effective_samples" not in figures(by_beam)
+    assert "model.search.samples has no effect" in by_beam.err
+    scored = cli("perplexity", tmp_path / "run", "--decoder=beam", "--word-beam=1", "--format=json", stdin=GOOD)
+    assert "effective_samples" not in figures(scored)
+
+
+def test_a_proposal_can_be_added_on_resuming(cli, fit, run, tmp_path):
+    assert fit(tmp_path, *MODELS["generative"], "--trainer.max_steps", 1).status == 0
+    more = ["--trainer.max_steps", 6, "--model.proposal", run("discriminative")]
+    assert cli("fit", "--output", tmp_path, "--resume", *more).status == 0
+    assert Parser.from_pretrained(tmp_path).decoder == "importance"
+
+
+def test_a_dev_sentence_over_the_word_limit_counts_against_f1_only(cli, run, tmp_path):
+    short, found = "(S (NP (DT the) (NN owl)) (VP (VBZ sees) (NP (DT the) (NN barn))) (. .))\n", []
+    for text in (short, f"{short}(NP {'(NN owl)' * 41})"):
+        (tmp_path / "dev").write_text(text)
+        found.append(figures(cli("validate", "--output", run("gated"), "--data.dev", tmp_path / "dev")))
+    assert [each["val_recall"] for each in found] == [100, 80]
+    assert found[0]["val_perplexity"] == found[1]["val_perplexity"]
+
+
+def test_pairs_are_split_as_the_training_trees_are(cli, fit, tmp_path):
+    (few := tmp_path / "few").write_text("(NP (JJ wild) (HYPH -) (NN type) (NNS mice))\n" * 2)
+    assert fit(tmp_path / "run", *MODELS["ngram"], "--data.train", few, "--data.dev", few).status == 0
+    found = figures(cli("pairs", tmp_path / "run", "--json", stdin="wild-type mice\tmice wild-type"))
+    assert (found["accuracy"], found["with_unknown_words"]) == (100, 0)
+    assert "lacks the word 'anybody'" in cli("pairs", tmp_path / "run", "anybody", "--target", "anybody").err
 
 
 @pytest.mark.parametrize("name", ["discriminative", "generative", "lstm"])
@@ -159,7 +188,7 @@ def test_on_a_grammar_the_vocabulary_is_the_grammars(cli, pcfg, tmp_path, name):
     assert cli("fit", *MODELS[name], *data, "--trainer.max_steps", 2, "--output", tmp_path).status == 0
     assert set(load_any_model(tmp_path).collator.lexicon.words[:-1]) == set(read_grammar(pcfg / "g.pcfg").words)
     tested = figures(cli("test", "--output", tmp_path))
-    assert tested["test_loss"] != tested["test_7-8_loss"]
+    assert 0 < abs(tested["test_loss"] - tested["test_7-8_loss"]) < 10
 
 
 @pytest.mark.parametrize("name", ["generative", "lstm", "ngram"])
@@ -283,6 +312,11 @@ def test_a_dev_tree_with_a_new_label_counts_against_f1_and_not_the_loss(cli, run
         (["parse", "@generative", "--tokenized", "--beam", 0], "beam must be from 1"),
         (["parse", "@discriminative", "--tokenized", "--proposal", "@discriminative"], "only a generative RNNG"),
         (["parse", "@discriminative", "--tokenized", "--beam", 5], "only a generative RNNG"),
+        (["parse", "@generative", "--tokenized", "--samples", 5], "samples has no effect"),
+        (["perplexity", "@generative", "--seed", 5], "needs a proposal"),
+        (["perplexity", "@generative", "--proposal", "@discriminative", "--beam", 5], "beam has no effect"),
+        (["pairs", "@generative", "anybody", "--target", "I", "--proposal", "@discriminative"], "no later word"),
+        (["validate", "--output", "@lstm", "--trainer.precision", "bf16-true"], "too coarse"),
         (["surprisal", "@discriminative"], "gives sentences no probability"),
         (["perplexity", "@lstm"], "has no sentence to score"),
         (["generate", "@ngram"], "only a generative RNNG"),

@@ -94,8 +94,10 @@ def plain_beam(model, words, beam, word_beam, fast_track):
 
 
 @pytest.mark.parametrize(("beam", "word_beam", "fast_track"), [(1, 1, 1), (6, 3, 1), (4, 6, 3), (20, 4, 1)])
-def test_the_batched_beam_is_the_plain_one(beam, word_beam, fast_track):
-    model = small_rnng(True, max_open=4)
+def test_the_batched_beam_is_the_plain_one(beam, word_beam, fast_track, monkeypatch):
+    monkeypatch.setattr(stacks, "_FIRST_CAPACITY", 4)
+    # So many words that the softmax has bands.
+    model = small_rnng(True, max_open=4, words=("a", *map(str, range(1_100)), "b"))
     found = language_model(model, beam=beam, word_beam=word_beam, fast_track=fast_track).surprisals(SENTENCES)
     for words, surprisals in zip(SENTENCES, found, strict=True):
         with torch.no_grad():
@@ -168,8 +170,8 @@ def test_greedy_search_takes_the_likeliest_action_at_each_step():
 
 @pytest.mark.parametrize("decoder", ["beam", "importance"])
 def test_a_sentences_result_does_not_depend_on_its_batch(decoder):
-    model = with_proposal() if decoder == "importance" else small_rnng(True)
-    scorer = language_model(model, samples=9, beam=7, word_beam=3)
+    options = {"samples": 9} if decoder == "importance" else {"beam": 7, "word_beam": 3}
+    scorer = language_model(with_proposal() if decoder == "importance" else small_rnng(True), **options)
     for together, words in zip(scorer.score(SENTENCES), SENTENCES, strict=True):
         (alone,) = scorer.score([words])
         assert (together.tree, together.log_prob) == (alone.tree, pytest.approx(alone.log_prob))
@@ -182,7 +184,8 @@ def test_search_ends_with_a_tree_whichever_action_a_model_insists_on(decoder, fa
     with torch.no_grad():
         for each in (model, model.proposal):
             each.network.float().action_layer.bias[favourite] = 200
-    model, search = (model.proposal, None) if decoder == "greedy" else (model, SearchOptions(beam=5, samples=5))
+    search = {"beam": SearchOptions(beam=5), "importance": SearchOptions(samples=5)}.get(decoder)
+    model = model.proposal if decoder == "greedy" else model
     trees = Parser(model, decoder=decoder, device="cpu", search=search).parse(SENTENCES)
     for tree, words in zip(trees, SENTENCES, strict=True):
         assert_well_formed(tree, words)

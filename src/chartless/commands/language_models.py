@@ -4,6 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from chartless.commands.options import add_device, add_model
+from chartless.errors import InputError
 
 if TYPE_CHECKING:
     from chartless.inference.language_model import LanguageModel
@@ -39,11 +40,22 @@ def search_options(options: argparse.Namespace) -> "SearchOptions | None":
 def add_language_model(parser: argparse.ArgumentParser, *, sampling: bool = True) -> None:
     add_model(parser)
     add_device(parser)
+    if sampling:
+        parser.add_argument("--decoder", choices=("beam", "importance"), help="default: importance, given a proposal")
     add_search(parser, sampling=sampling)
 
 
 def load_language_model(options: argparse.Namespace) -> "LanguageModel":
     from chartless.inference.language_model import LanguageModel
 
-    proposal, search = getattr(options, "proposal", None), search_options(options)
-    return LanguageModel.from_pretrained(options.model, device=options.device, proposal=proposal, search=search)
+    search = search_options(options)
+    model = LanguageModel.from_pretrained(
+        options.model,
+        decoder=getattr(options, "decoder", "beam" if search else None),
+        device=options.device,
+        proposal=getattr(options, "proposal", None),
+        search=search,
+    )
+    if search and model.decoder and (unused := search.unused_by(model.decoder)):
+        raise InputError(unused)
+    return model

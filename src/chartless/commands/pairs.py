@@ -30,6 +30,11 @@ def main(command: str, arguments: list[str]) -> int:
     output.add_argument("--each", action="store_true", help="print a JSON object for each pair")
     add_encoding(parser)
     options = parser.parse_intermixed_args(arguments)
+    if options.target is not None:
+        if options.proposal or options.decoder == "importance":
+            parser.error("--target uses no later word, so it cannot sample from a proposal")
+        # Like `surprisal`, which has no decoder to choose.
+        del options.decoder
     pairs = [
         pair
         for file in options.files or [STDIN]
@@ -43,6 +48,8 @@ def main(command: str, arguments: list[str]) -> int:
     model = load_language_model(options)
     split = split_words if options.tokenized else partial(tokenize, tokenization=model.tokenization)
     verdicts = judge(model, pairs, split, options.target)
+    if options.target is not None and not model.knows(options.target):
+        logger.warning("the model lacks the word %r, so these figures are about its class", options.target)
     figures, grouped = summarise(verdicts), defaultdict[str, list[Verdict]](list)
     if unknown := figures["with_unknown_words"]:
         logger.warning("%d of %d pairs have a word that the model knows only by its class", unknown, len(pairs))

@@ -64,7 +64,6 @@ def beam_search(network: RNNG, batch: WordBatch, *, beam: int, word_beam: int, f
             table = search.by_rank(last, closed_scores, word_beam, -math.inf)
             entries = search.by_rank(last, closed_entries, word_beam, 0).gather(1, table.argmax(1, keepdim=True))
             log_probs[ends], best[ends] = table.logsumexp(1)[ends], entries[ends, 0]
-        current = current._replace(states=search.machine.keep_only(current.states))
     return BeamResult(search.trail.derivations(best), torch.stack(prefixes, 1), log_probs)
 
 
@@ -76,29 +75,29 @@ class _Search:
     def next_word(self, current: _Beam) -> _Beam:
         """Return the best derivations that go on from these, and end by generating one more word."""
         best = current.scores.new_full((self.sentences, self.word_beam), -math.inf)
-        origins, pool, pooled = torch.zeros_like(best, dtype=torch.long), [], 0
+        # A row for each place in `best`: the derivation that generates the word, or any other until there is one.
+        places = torch.arange(best.numel(), device=best.device).view_as(best)
+        leaders = current.select(torch.zeros_like(places).flatten())
         # A derivation can only close its open phrases and then open `max_open`, so this ends.
         while len(current.scores):
             scores = self._successors(current, best[:, -1])
             width, actions = int(current.ranks.max()) + 1, scores.shape[1]
             table = self.by_rank(current, scores, width, -math.inf)
-            rows = self.by_rank(current, torch.arange(len(scores), device=scores.device), width, 0)
+            rows = best.numel() + self.by_rank(current, torch.arange(len(scores), device=scores.device), width, 0)
             top, chosen = table.flatten(1).topk(min(self.beam, width * actions))
             words = table[:, :, SHIFT]
             lowest = torch.minimum(top[:, -1:], words.topk(min(self.fast_track, width)).values[:, -1:])
-            best, places = torch.cat([best, words.masked_fill(words < lowest, -math.inf)], 1).topk(self.word_beam)
-            origins = torch.cat([origins, pooled + rows], 1).gather(1, places)
-            pool.append(current)
-            pooled += len(scores)
+            best, order = torch.cat([best, words.masked_fill(words < lowest, -math.inf)], 1).topk(self.word_beam)
+            states = self.machine.keep_only(States.join([leaders.states, current.states]))
+            both = _Beam(states, *map(torch.cat, zip(leaders[1:], current[1:], strict=True)))
+            leaders = both.select(torch.cat([places, rows], 1).gather(1, order).flatten())
             # Scores only fall, so whatever is below a full word beam now could never enter it.
             kept = (chosen % actions != SHIFT) & (top > best[:, -1:])
-            parents = current.select(rows.gather(1, chosen // actions)[kept])
+            parents = both.select(rows.gather(1, chosen // actions)[kept])
             current = self._advance(parents, chosen[kept] % actions, top[kept], (kept.cumsum(1) - 1)[kept])
         found = best > -math.inf
-        states, entries = States.join([each.states for each in pool]), torch.cat([each.entries for each in pool])
         ranks = found.nonzero()[:, 1]
-        parents = _Beam(states.select(origins[found]), best[found], entries[origins[found]], ranks)
-        return self._advance(parents, torch.full_like(ranks, SHIFT), parents.scores, ranks)
+        return self._advance(leaders.select(places[found]), torch.full_like(ranks, SHIFT), best[found], ranks)
 
     def close(self, current: _Beam) -> tuple[Tensor, Tensor]:
         """Return the scores and entries of derivations that have all their words, once every phrase is closed."""

@@ -15,7 +15,7 @@ from chartless.inference.batches import Batcher
 from chartless.inference.hardware import choose_device
 from chartless.inference.provenance import tokenization_of
 from chartless.inference.storage import load_language_model, with_proposal
-from chartless.inference.word_models import Reading, RNNGModel, SearchOptions, SequenceModel
+from chartless.inference.word_models import Reading, RNNGModel, Search, SearchOptions, SequenceModel
 from chartless.trees.tree import Tree
 
 _SAMPLES_AT_ONCE = 256
@@ -29,10 +29,19 @@ class LanguageModel:
     """
 
     def __init__(
-        self, model: RNNGModel | SequenceModel, *, device: str = "auto", search: SearchOptions | None = None
+        self,
+        model: RNNGModel | SequenceModel,
+        *,
+        decoder: Search | None = None,
+        device: str = "auto",
+        search: SearchOptions | None = None,
     ) -> None:
-        if search is not None and isinstance(model, SequenceModel):
+        if isinstance(model, SequenceModel) and (search or decoder):
             raise InputError("only a generative RNNG has a beam or samples to set")
+        self.decoder = model.choose_decoder(decoder) if isinstance(model, RNNGModel) else None
+        # Surprisals use the beam's options whatever the decoder is.
+        if search and self.decoder == "beam" and (unused := search.unused_by("beam")):
+            raise InputError(unused)
         self.device, self.tokenization = choose_device(device), tokenization_of(model)
         self._model, self._search = model, search or SearchOptions()
         self._batcher = Batcher(model, self.device)
@@ -42,12 +51,13 @@ class LanguageModel:
         cls,
         source: Source,
         *,
+        decoder: Search | None = None,
         device: str = "auto",
         proposal: Source | None = None,
         search: SearchOptions | None = None,
     ) -> "LanguageModel":
         """Load a language model. The arguments are those of `Parser.from_pretrained`."""
-        return cls(with_proposal(load_language_model(source), proposal), device=device, search=search)
+        return cls(with_proposal(load_language_model(source), proposal), decoder=decoder, device=device, search=search)
 
     def check(self, words: Sequence[str]) -> None:
         """Raise the `InputError` that scoring would for this sentence, if any."""
@@ -60,10 +70,10 @@ class LanguageModel:
     def score(self, sentences: Iterable[Sequence[str]]) -> list[Reading]:
         """Return each sentence's `log_prob`, and an RNNG's best `tree`. An empty list has neither.
 
-        An RNNG with a proposal estimates by importance sampling, and gives `effective_samples` too. Without one, its
-        beam gives a lower bound.
+        The decoder `importance` estimates it, and gives `effective_samples` too. `beam` gives a lower bound.
         """
-        return self._batcher.map(partial(self._model.read, search=self._search), sentences, Reading())
+        read = partial(self._model.read, search=self._search, decoder=self.decoder)
+        return self._batcher.map(read, sentences, Reading())
 
     def surprisals(self, sentences: Iterable[Sequence[str]]) -> list[list[float]]:
         """Return `-log2 p(word | the words before it)` for each word. An RNNG's come from its beam."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, cast, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 import torch
@@ -29,12 +29,12 @@ from chartless.inference.storage import (
     unpack_model,
     with_proposal,
 )
-from chartless.inference.word_models import RNNGModel, SearchOptions
+from chartless.inference.word_models import RNNGModel, Search, SearchOptions
 from chartless.trees.passages import Lines, SentenceSplitter, TextSentence
 from chartless.trees.raw_text import Tokenization
 from chartless.trees.tree import Tree
 
-AnyDecoder = Decoder | Literal["beam", "importance"]
+AnyDecoder = Decoder | Search
 
 
 class Parser:
@@ -68,6 +68,8 @@ class Parser:
             self.decoder = model.choose_decoder(decoder)
         if search is not None and not (isinstance(model, RNNGModel) and model.network.generative):
             raise InputError("only a generative RNNG has a beam or samples to set")
+        if search is not None and (unused := search.unused_by(self.decoder)):
+            raise InputError(unused)
         _check_choice("precision", precision, get_args(Precision))
         self.device = choose_device(device)
         prefers_fp32 = isinstance(model, RNNGModel) or model.network.differentiates_encoder

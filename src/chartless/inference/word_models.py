@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ from chartless.networks.kneser_ney import KneserNeyNetwork, NGramOptions
 from chartless.networks.lstm_language_model import LSTMNetwork, LSTMOptions
 from chartless.networks.rnng import RNNG, GenerativeOptions, RNNGOptions
 from chartless.trees.tree import Tree
+
+Search = Literal["beam", "importance"]
 
 RNNG_FAMILIES = {"discriminative-rnng": RNNGOptions, "generative-rnng": GenerativeOptions}
 SEQUENCE_FAMILIES = (LSTMNetwork.family, KneserNeyNetwork.family)
@@ -50,6 +52,14 @@ class SearchOptions:
                 raise InputError(f"{name} must be from 1 to 100,000, not {getattr(self, name)}")
         if not 0 < self.flatten <= 100 or self.seed < 0:
             raise InputError("flatten must be above 0 and at most 100, and the seed 0 or more")
+
+    def unused_by(self, decoder: str) -> str | None:
+        """Say so if an option has been changed that only the other search has."""
+        others = ("samples", "flatten", "seed") if decoder == "beam" else ("beam", "word_beam", "fast_track")
+        if changed := [name for name in others if getattr(self, name) != getattr(SearchOptions, name)]:
+            remedy = "importance sampling needs a proposal" if decoder == "beam" else "choose the decoder beam"
+            return f"{changed[0]} has no effect on the decoder {decoder}; {remedy}"
+        return None
 
 
 class Reading(NamedTuple):

@@ -22,8 +22,8 @@ class Recurrent(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Return the output after each input of `(sequences, steps, width)`."""
-        # oneDNN has no bf16 LSTM on most processors.
-        with torch.autocast("cpu", enabled=False):
+        # oneDNN has no bf16 LSTM on most processors, and cuDNN's may be cast to fp16 with no loss scaling.
+        with torch.autocast(inputs.device.type, enabled=False):
             outputs: Tensor = self.lstm(self.dropout(inputs).to(self._layers()[0][0].dtype))[0]
         return outputs
 
