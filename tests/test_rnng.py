@@ -68,10 +68,10 @@ def test_a_very_deep_tree_needs_no_recursion():
 
 
 def test_rare_words_fall_into_the_finest_class_that_has_enough_of_them():
-    rare = [f"{a}{b}xing" for a in "abcdef" for b in "abcde"] + [f"A-{number}" for number in range(30)] + ["Zed"]
+    rare = [f"{a}{b}xing" for a in "abcdef" for b in "abcde"] + [f"Ab-{number}" for number in range(30)] + ["Zed"]
     lexicon = Lexicon.from_words([*rare, "the", "the", "-LRB-", "("], min_count=2)
     assert lexicon.words == ("<unk capital digit hyphen>", "<unk lower -ing>", "(", "the", UNKNOWN)
-    assert lexicon.encode(["B-7", "walking", "-LRB-", "(", "the", "Zed", "walked", UNKNOWN]) == [
+    assert lexicon.encode(["Cd-7", "walking", "-LRB-", "(", "the", "Zed", "walked", UNKNOWN]) == [
         0,
         1,
         2,

@@ -15,6 +15,7 @@ _NOISE = (
     ".*args parameter is intended to run from within Python",
     ".*configure_optimizers` returned `None`",
     ".*`training_step` returned `None`",
+    ".*`parameters` is an empty generator",
     ".*does not have many workers",
     ".*is smaller than the logging interval",
     ".*It is recommended to use `self.log.*sync_dist=True",
