@@ -76,7 +76,12 @@ class Machine:
         if self._stacks:
             stack = self._stacks.apply(stack, actions, self.next_words(states))
         if network.history:
-            history = network.history.lstm.step(network.action_embeddings(actions), history)
+            rows = torch.arange(len(actions), device=actions.device)
+            if self._stacks:
+                # Every action makes a new stack, so states with one stack are copies, and have one history.
+                distinct, shared = states.stack.unique(return_inverse=True)
+                history, rows = history.index_select(0, distinct.scatter(0, shared, rows)), shared
+            history = network.history.lstm.step(network.action_embeddings.weight, history, (actions, rows))
         opens = actions >= NT
         opened = states.open + opens - (actions == REDUCE).long()
         return States(states.sentence, states.position + (actions == SHIFT), opened, opens, stack, history)

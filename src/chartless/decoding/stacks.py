@@ -29,18 +29,24 @@ class Stacks:
         """Return the stacks after an action each. `words` are those that a SHIFT would push. `TOP` must stay open."""
         network, opens, below = self._network, actions >= NT, tops.clone()
         labels = (actions - NT).clamp(min=0)
-        items = network.label_embeddings(labels)
         shifts, reduces = (actions == SHIFT).nonzero().squeeze(1), (actions == REDUCE).nonzero().squeeze(1)
-        items[shifts] = network.word_embeddings(words[shifts])
+        # The distinct items: the labels, and then the words and the phrases in the order of their actions.
+        parts, others = (
+            [network.label_embeddings.weight, network.word_embeddings(words[shifts])],
+            torch.cat([shifts, reduces]),
+        )
+        rows = labels.index_copy(0, others, len(parts[0]) + torch.arange(len(others), device=tops.device))
         if len(reduces):
             closing = tops[reduces]
-            items[reduces] = self._compose(closing).to(items.dtype)
+            parts.append(self._compose(closing))
             below[reduces] = self._links[self._links[closing, _OPENING], _BELOW]
         new, links = torch.arange(self._size, self._size + len(tops), device=tops.device), self._links[below]
         links[:, _BELOW] = below
         links[:, _CHILDREN] += 1
         links = torch.where(opens[:, None], torch.stack([below, new, labels, torch.zeros_like(new)], 1), links)
-        self._append(links, items, self._lstm.step(items, self._memory.index_select(0, below)))
+        items, (parents, parent) = torch.cat(parts), below.unique(return_inverse=True)
+        memory = self._lstm.step(items, self._memory.index_select(0, parents), (rows, parent))
+        self._append(links, items.index_select(0, rows), memory)
         return new
 
     def keep_only(self, tops: Tensor) -> Tensor:
