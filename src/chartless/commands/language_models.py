@@ -51,7 +51,8 @@ def load_language_model(options: argparse.Namespace) -> "LanguageModel":
     search = search_options(options)
     model = LanguageModel.from_pretrained(
         options.model,
-        decoder=getattr(options, "decoder", "beam" if search else None),
+        # A command with no decoder to choose uses the beam.
+        decoder=options.decoder if "decoder" in options else "beam" if search else None,
         device=options.device,
         proposal=getattr(options, "proposal", None),
         search=search,
