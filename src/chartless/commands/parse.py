@@ -77,7 +77,7 @@ def _options(command: str, arguments: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--heat-map", metavar="IMAGE", help="draw one sentence's span probabilities: .png, .svg or .pdf"
     )
-    add_hardware(parser)
+    add_hardware(parser, int8=True)
     parser.add_argument("--batch-tokens", type=int, metavar="N", help="the most padded subwords in a batch")
     text = parser.add_argument_group("for running text")
     text.add_argument("--tokenization", choices=get_args(Tokenization), help="default: as in the training data")

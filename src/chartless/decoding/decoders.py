@@ -35,16 +35,21 @@ class Candidates(NamedTuple):
         return Candidates(*(field[which] for field in self))
 
 
-def scores_in_chunks(score: ScoreSpans, index: SpanIndex) -> Iterator[tuple[slice, Tensor]]:
+def scores_in_chunks(score: ScoreSpans, index: SpanIndex | Spans) -> Iterator[tuple[slice, Tensor]]:
     """Score all the spans, a bounded number at a time. Yields which they are, and their `(spans, labels)`."""
-    size = _CPU_CHUNK if index.lengths.is_cpu else _ACCELERATOR_CHUNK
-    for offset in range(0, len(index), size):
+    spans = _spans_of(index)
+    size = _CPU_CHUNK if spans.first.is_cpu else _ACCELERATOR_CHUNK
+    for offset in range(0, max(1, len(spans.first)), size):
         chunk = slice(offset, offset + size)
-        yield chunk, score(index.spans.select(chunk))
+        yield chunk, score(spans.select(chunk))
+
+
+def _spans_of(index: SpanIndex | Spans) -> Spans:
+    return index.spans if isinstance(index, SpanIndex) else index
 
 
 def summarise_spans(
-    score: ScoreSpans, index: SpanIndex, summary: Callable[[slice, Tensor], tuple[Tensor, ...]]
+    score: ScoreSpans, index: SpanIndex | Spans, summary: Callable[[slice, Tensor], tuple[Tensor, ...]]
 ) -> list[Tensor]:
     """Return what `summary` makes of each chunk and its scores, as columns `(spans,)`."""
     # The columns are made once. Small results kept between the chunks would pin the memory that each has freed, and
@@ -52,14 +57,18 @@ def summarise_spans(
     columns: list[Tensor] = []
     for chunk, scores in scores_in_chunks(score, index):
         parts = summary(chunk, scores)
-        columns = columns or [part.new_empty(len(index)) for part in parts]
+        columns = columns or [part.new_empty(len(_spans_of(index).first)) for part in parts]
         for column, part in zip(columns, parts, strict=True):
             column[chunk] = part
     return columns
 
 
-def find_candidates(score: ScoreSpans, index: SpanIndex) -> Candidates:
-    """Return in order the spans whose best label beats the null one. Only those few pay for a softmax."""
+def find_candidates(score: ScoreSpans, index: SpanIndex, among: Tensor | None = None) -> Candidates:
+    """Return in order the spans whose best label beats the null one. Only those few pay for a softmax.
+
+    Args:
+        among: The numbers of the only spans that can, if they are known.
+    """
 
     def best(_: slice, scores: Tensor) -> tuple[Tensor, ...]:
         margin = scores.amax(-1) - scores[:, NULL]
@@ -68,9 +77,9 @@ def find_candidates(score: ScoreSpans, index: SpanIndex) -> Candidates:
         log_probability[kept], label[kept] = scores[kept].log_softmax(-1).max(-1)
         return label, margin, log_probability
 
-    label, margin, log_probability = summarise_spans(score, index, best)
+    label, margin, log_probability = summarise_spans(score, index if among is None else index.spans.select(among), best)
     kept = (margin > 0).nonzero().squeeze(-1)
-    return Candidates(kept, label[kept], margin[kept], log_probability[kept])
+    return Candidates(kept if among is None else among[kept], label[kept], margin[kept], log_probability[kept])
 
 
 def decode(candidates: Candidates, index: SpanIndex, decoder: Decoder) -> Candidates:

@@ -1,6 +1,7 @@
 """Running a model over any sentences: checked first, batched by length, and answered in their own order."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import torch
@@ -17,6 +18,8 @@ Result = TypeVar("Result")
 _CPU_BATCH_TOKENS, _ACCELERATOR_BATCH_TOKENS = 1_024, 16_384
 # Recurrent models take many small steps, which more sentences make worth their cost.
 _RECURRENT_FACTOR = 4
+# A short job is cut finer, down to so many subwords, so that the threads finish together.
+_BATCHES_A_THREAD, _LEAST_SHARE = 8, 96
 
 
 class Batcher:
@@ -54,10 +57,40 @@ class Batcher:
 
     def batches(self, sentences: Sequence[Sequence[str]]) -> Iterator[tuple[list[int], Any]]:
         """Yield the sentences that have words in batches, each with the numbers of its own."""
-        collator = self._model.collator
-        wanted = [number for number, words in enumerate(sentences) if len(words)]
-        for numbers in bucket(wanted, list(map(collator.size, sentences)), self._batch_tokens):
-            yield numbers, collator([sentences[number] for number in numbers]).to(self._device)
+        for numbers in self._groups(sentences, 1):
+            yield numbers, self._collate(sentences, numbers)
+
+    def in_threads(self, function: Callable[[list[int], Any], None], sentences: Sequence[Sequence[str]]) -> None:
+        """Call `function` with what `batches` yields, giving each of torch's threads whole batches of its own.
+
+        No thread then waits for another within a layer, and one's Python runs while the others' kernels do.
+        """
+        threads = torch.get_num_threads()
+        groups = self._groups(sentences, threads)[::-1]
+
+        def run(numbers: list[int]) -> None:
+            function(numbers, self._collate(sentences, numbers))
+
+        if threads == 1 or len(groups) < 2:
+            for numbers in groups:
+                run(numbers)
+            return
+        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            list(pool.map(run, groups))
+        finally:
+            pool.shutdown(cancel_futures=True)
+            # The workers' setting is their own, but it has also become that of any thread which starts later.
+            torch.set_num_threads(threads)
+
+    def _groups(self, sentences: Sequence[Sequence[str]], threads: int) -> list[list[int]]:
+        sizes, budget = list(map(self._model.collator.size, sentences)), self._batch_tokens
+        if threads > 1:
+            budget = min(budget, max(_LEAST_SHARE, sum(sizes) // (_BATCHES_A_THREAD * threads)))
+        return bucket([number for number, words in enumerate(sentences) if len(words)], sizes, budget)
+
+    def _collate(self, sentences: Sequence[Sequence[str]], numbers: list[int]) -> Any:
+        return self._model.collator([sentences[number] for number in numbers]).to(self._device)
 
 
 def check_each(check: Callable[..., None], *columns: Iterable[Any]) -> None:

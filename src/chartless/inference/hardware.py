@@ -9,7 +9,7 @@ import torch
 
 from chartless.errors import InputError, first_line
 
-Precision = Literal["auto", "fp32", "bf16"]
+Precision = Literal["auto", "fp32", "bf16", "int8"]
 
 
 def choose_device(name: str) -> torch.device:
@@ -22,11 +22,18 @@ def choose_device(name: str) -> torch.device:
         raise InputError(f"cannot use the device {name!r}: {first_line(error)[:200]}") from None
 
 
-def choose_precision(precision: Precision, device: torch.device, *, prefers_fp32: bool) -> Precision:
-    """Settle `auto`: bf16 where it is fast, unless the model prefers fp32."""
+def choose_precision(
+    precision: Precision, device: torch.device, *, prefers_fp32: bool, has_int8: bool = False
+) -> Precision:
+    """Settle `auto`: the fastest that the model and the device have, unless the model prefers fp32."""
     if precision != "auto":
         return precision
-    return "bf16" if has_fast_bf16(device) and not prefers_fp32 else "fp32"
+    if prefers_fp32:
+        return "fp32"
+    # AMX's matrix units have several times the peak of the int8 kernels, which use AVX2.
+    if has_int8 and not torch.cpu.get_capabilities().get("amx_bf16"):
+        return "int8"
+    return "bf16" if has_fast_bf16(device) else "fp32"
 
 
 def has_fast_bf16(device: torch.device) -> bool:

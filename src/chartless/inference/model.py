@@ -1,6 +1,6 @@
 """A network with its vocabularies: the one path from words to trees, shared by validation and parsing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -9,14 +9,18 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer
+from torch import Tensor
 
 from chartless.decoding.decoders import Candidates, Decoder, ScoreSpans, decode, find_candidates
 from chartless.encoding.batch import Batch, Collator
+from chartless.encoding.spans import SpanIndex
 from chartless.encoding.subwords import Framing, SubwordTokenizer, WordTokenizer
 from chartless.encoding.vocabulary import Vocabulary
 from chartless.errors import InputError
 from chartless.inference.formats import FORMAT_VERSION, Provenance, format_header
 from chartless.inference.word_models import RNNG_FAMILIES, SEQUENCE_FAMILIES, RNNGModel, SequenceModel
+from chartless.networks.bert import BertShape, StoredBert
+from chartless.networks.heads import Boundaries
 from chartless.networks.masked import MaskedNetwork
 from chartless.networks.span_networks import FAMILIES, Features, SpanNetwork
 from chartless.networks.transformer import MODEL_TYPE, TransformerEncoder
@@ -26,26 +30,38 @@ from chartless.trees.tree import NO_TAG, Span, Tree
 
 @dataclass
 class SpanModel:
-    """Everything that parsing needs. `decoder` is the model's own default."""
+    """Everything that parsing needs.
+
+    Attributes:
+        decoder: The model's own default.
+        screen: Returns the spans that may be phrases, and how many phrases each sentence is expected to have.
+    """
 
     network: SpanNetwork
     collator: Collator
     decoder: Decoder
     provenance: Provenance = field(default_factory=Provenance)
+    screen: Callable[[Boundaries, SpanIndex], tuple[Tensor, Tensor]] | None = None
 
     @torch.no_grad()
     def trees(
-        self, batch: Batch, features: Features, decoder: Decoder | None = None, score: ScoreSpans | None = None
+        self,
+        batch: Batch,
+        features: Features,
+        decoder: Decoder | None = None,
+        score: ScoreSpans | None = None,
+        among: Tensor | None = None,
     ) -> list[Tree]:
         """Decode the network's `features` for a batch into a tree for each sentence.
 
         Args:
             score: Stands in for the network's head, and is asked for each span once.
+            among: The spans that `screen` found.
         """
         index, decoder = batch.index, decoder or self.decoder
         score = score or partial(self.network.head, features.boundaries)
         if not self.collator.vocabulary.normal_form:
-            return self._assemble(batch, features, decode(find_candidates(score, index), index, decoder))
+            return self._assemble(batch, features, decode(find_candidates(score, index, among), index, decoder))
         # Imported here, so that treebank models start without numba.
         from chartless.decoding.binary import decode_binary, label_every_span
 
@@ -93,7 +109,7 @@ class SpanModel:
         }
 
     @classmethod
-    def from_description(cls, description: dict[str, Any]) -> "SpanModel":
+    def from_description(cls, description: dict[str, Any], *, for_cpu_parsing: bool = False) -> "SpanModel":
         """Build the described model, for the caller to fill with weights. The random state is left as it was."""
         check_format(description)
         family = FAMILIES[description["family"]]
@@ -101,7 +117,10 @@ class SpanModel:
         vocabulary = Vocabulary(labels, tags, description.get("normal_form", False))
         options = {name: kind(**description["options"][name]) for name, kind in family.option_types.items()}
         with _building():
-            network = family.build(_encoder(description, eager=family.differentiates_encoder), vocabulary, options)
+            config, eager = description["encoder"], family.differentiates_encoder
+            shape = BertShape.of(config) if for_cpu_parsing and not eager else None
+            encoder = _encoder(description, eager=eager) if shape is None else StoredBert(config, shape)
+            network = family.build(encoder, vocabulary, options)
         return cls(network, Collator(_tokenizer(description), vocabulary), description["decoder"])
 
 
@@ -124,17 +143,17 @@ class MaskedModel:
 Model = SpanModel | MaskedModel | RNNGModel | SequenceModel
 
 
-def described_model(description: dict[str, Any]) -> Model:
-    """Build a model of any family, for the caller to fill with weights."""
+def described_model(description: dict[str, Any], *, for_cpu_parsing: bool = False) -> Model:
+    """Build a model of any family, for the caller to fill with weights. One for parsing alone is quicker to build."""
     check_format(description)
-    model = _of_family(description)
+    model = _of_family(description, for_cpu_parsing)
     model.provenance = Provenance.from_description(description)
     return model
 
 
-def _of_family(description: dict[str, Any]) -> Model:
+def _of_family(description: dict[str, Any], for_cpu_parsing: bool) -> Model:
     if description["family"] in FAMILIES:
-        return SpanModel.from_description(description)
+        return SpanModel.from_description(description, for_cpu_parsing=for_cpu_parsing)
     with _building():
         if description["family"] in RNNG_FAMILIES:
             return RNNGModel.from_description(description)

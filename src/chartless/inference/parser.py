@@ -15,6 +15,7 @@ from chartless.decoding.k_best import MAX_K, MAX_K_BEST_WORDS, has_tree
 from chartless.errors import InputError
 from chartless.files import Source
 from chartless.inference.batches import Batcher, check_each
+from chartless.inference.compiled import compile_model, why_not_compiled
 from chartless.inference.hardware import Precision, choose_device, choose_precision
 from chartless.inference.model import SpanModel
 from chartless.inference.parses import Parse
@@ -45,7 +46,7 @@ class Parser:
 
     Attributes:
         device: Where it runs.
-        precision: `fp32` or `bf16`.
+        precision: `fp32`, `bf16` or `int8`.
         decoder: For a span parser `greedy`, `confident` or `cky`, for a discriminative RNNG `greedy`, and for a
             generative one `beam` or `importance`.
         tokenization: How its training data splits words: `ptb`, `hyphens` or `spaces`.
@@ -73,10 +74,23 @@ class Parser:
         _check_choice("precision", precision, get_args(Precision))
         self.device = choose_device(device)
         prefers_fp32 = isinstance(model, RNNGModel) or model.network.differentiates_encoder
-        self.precision = choose_precision(precision, self.device, prefers_fp32=prefers_fp32)
+        lack = why_not_compiled(model, self.device)
+        if precision == "int8" and lack:
+            raise InputError(f"the precision int8 needs {lack}")
+        self.precision = choose_precision(precision, self.device, prefers_fp32=prefers_fp32, has_int8=not lack)
         self.tokenization: Tokenization = tokenization_of(model)
         self._model, self._search, self._batch_tokens = model, search or SearchOptions(), batch_tokens
-        self._batcher = Batcher(model, self.device, batch_tokens)
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """Make what depends on this process and its hardware."""
+        model, self._compiled = self._model, None
+        self._batcher = Batcher(model, self.device, self._batch_tokens)
+        if isinstance(model, SpanModel) and self.precision != "bf16" and not why_not_compiled(model, self.device):
+            self._compiled = compile_model(model, int8=self.precision == "int8")
+        elif self.precision == "int8":
+            # It was pickled on another kind of machine.
+            self.precision = "fp32"
 
     @classmethod
     def from_pretrained(
@@ -96,12 +110,12 @@ class Parser:
             source: A run, a model folder, or a Hugging Face Hub id with any `@revision`. A folder needs no network.
             decoder: If unset, the one that the model was validated with, or `importance` if there is a proposal.
             device: A torch device; `auto` takes a CUDA GPU if there is one.
-            precision: `auto` is bf16 where the hardware has it, except for gradient decoding and RNNGs.
+            precision: `auto` is the fastest that the hardware has, but fp32 for gradient decoding and RNNGs.
             batch_tokens: The most padded subwords in a batch. If unset, a size that suits the device.
             proposal: For a generative RNNG, the discriminative one whose sampled trees it ranks.
             search: For a generative RNNG, the beam or the number of samples.
         """
-        model = with_proposal(load_parser(source), proposal)
+        model = with_proposal(load_parser(source, for_cpu_parsing=choose_device(device).type == "cpu"), proposal)
         if isinstance(model, SpanModel):
             model.network.fix_for_parsing()
         return cls(model, decoder=decoder, device=device, precision=precision, batch_tokens=batch_tokens, search=search)
@@ -158,7 +172,7 @@ class Parser:
             raise InputError("a sentence with no words has no spans")
         with self._computing():
             ((_, batch),) = self._batcher.batches([_as_trained(words)])
-            encoded = EncodedBatch(model, batch)
+            encoded = EncodedBatch(self._compiled or model, batch)
             (best,), (probabilities, labels) = encoded.best(cast(Decoder, self.decoder)), encoded.chart(0)
         names = np.array(model.collator.vocabulary.labels, dtype=object)[labels.numpy()]
         return SpanChart(Parse(best.tree, words, best.confidence), probabilities.numpy(), names)
@@ -189,13 +203,14 @@ class Parser:
 
     def __getstate__(self) -> dict[str, Any]:
         # Without caches, so that `datasets.map` finds the same fingerprint whatever has been parsed.
-        return self.__dict__ | {"_model": pack_model(self._model), "_batcher": None}
+        return self.__dict__ | {"_model": pack_model(self._model), "_batcher": None, "_compiled": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        model = cast(SpanModel | RNNGModel, unpack_model(*state["_model"]))
+        model = cast(SpanModel | RNNGModel, unpack_model(*state["_model"], for_cpu_parsing=state["device"].type == "cpu"))
         if isinstance(model, SpanModel):
             model.network.fix_for_parsing()
-        self.__dict__ |= state | {"_model": model, "_batcher": Batcher(model, state["device"], state["_batch_tokens"])}
+        self.__dict__ |= state | {"_model": model}
+        self._prepare()
 
     def _run(
         self, sentences: Iterable[Sequence[str]], constraints: Iterable[Constraints | None] | None, k: int | None
@@ -210,10 +225,18 @@ class Parser:
             raise InputError(f"there are {len(sentences)} sentence(s), but constraints for {len(wishes)}")
         check_each(partial(self.check, k=k), sentences, wishes)
         found = [[Rated(Tree((), (), ()))]] * len(sentences)
+
+        @torch.no_grad()
+        def run(numbers: list[int], batch: Any) -> None:
+            for number, own in zip(numbers, self._decode(batch, [wishes[n] for n in numbers], k), strict=True):
+                found[number] = own
+
         with self._computing():
-            for numbers, batch in self._batcher.batches(list(map(_as_trained, sentences))):
-                for number, own in zip(numbers, self._decode(batch, [wishes[n] for n in numbers], k), strict=True):
-                    found[number] = own
+            if self._compiled is not None:
+                self._batcher.in_threads(run, list(map(_as_trained, sentences)))
+            else:
+                for numbers, batch in self._batcher.batches(list(map(_as_trained, sentences))):
+                    run(numbers, batch)
         return [
             [Parse(tree, words, confidence, score) for tree, confidence, score in own]
             for words, own in zip(sentences, found, strict=True)
@@ -222,7 +245,7 @@ class Parser:
     def _decode(self, batch: Any, wishes: list[Constraints | None], k: int | None) -> list[list[Rated]]:
         if isinstance(self._model, RNNGModel):
             return [[Rated(cast(Tree, each.tree))] for each in self._model.read(batch, self._search, self.decoder)]
-        encoded = EncodedBatch(self._model, batch)
+        encoded = EncodedBatch(self._compiled or self._model, batch)
         plain = [] if k or all(wishes) else encoded.best(cast(Decoder, self.decoder))
         return [encoded.k_best(row, k or 1, wish) if k or wish else [plain[row]] for row, wish in enumerate(wishes)]
 

@@ -35,8 +35,13 @@ class EncodedBatch:
 
     def best(self, decoder: Decoder) -> list[Rated]:
         """Return each sentence's tree by the decoder."""
-        score, expected = self._counting(partial(self.model.network.head, self.features.boundaries), self.batch.index)
-        trees = self.model.trees(self.batch, self.features, decoder, score)
+        model, boundaries, index = self.model, self.features.boundaries, self.batch.index
+        if model.screen is None:
+            score, expected = self._counting(partial(model.network.head, boundaries), index)
+            trees = model.trees(self.batch, self.features, decoder, score)
+        else:
+            among, expected = model.screen(boundaries, index)
+            trees = model.trees(self.batch, self.features, decoder, among=among)
         return [Rated(tree, _confidence(tree, count)) for tree, count in zip(trees, expected.tolist(), strict=True)]
 
     def k_best(self, row: int, k: int, constraints: Constraints | None) -> list[Rated]:

@@ -55,13 +55,13 @@ def pack_model(model: Model) -> tuple[str, bytes]:
     return json.dumps(model.describe()), safetensors.torch.save(_weights(model))
 
 
-def unpack_model(description: str, weights: bytes) -> Model:
-    return _filled(json.loads(description), safetensors.torch.load(weights))
+def unpack_model(description: str, weights: bytes, *, for_cpu_parsing: bool = False) -> Model:
+    return _filled(json.loads(description), safetensors.torch.load(weights), for_cpu_parsing)
 
 
-def load_parser(source: Source) -> SpanModel | RNNGModel:
+def load_parser(source: Source, *, for_cpu_parsing: bool = False) -> SpanModel | RNNGModel:
     """Load a parser, as `load_any_model` does."""
-    model = load_any_model(source)
+    model = load_any_model(source, for_cpu_parsing=for_cpu_parsing)
     if isinstance(model, MaskedModel):
         raise InputError(f"{source} is a masked language model; make a parser of it with --model.encoder.pretrained")
     if isinstance(model, SequenceModel):
@@ -99,7 +99,7 @@ def with_proposal(model: AnyModel, source: Source | None) -> AnyModel:
     return model
 
 
-def load_any_model(source: Source) -> Model:
+def load_any_model(source: Source, *, for_cpu_parsing: bool = False) -> Model:
     """Load a run, a model folder or a Hugging Face Hub id, in training mode like any new module."""
     folder = _locate(source)
     try:
@@ -111,7 +111,7 @@ def load_any_model(source: Source) -> Model:
         else:
             description["encoder"] = _read(folder / _ENCODER, _json)
             description["tokenizer"] = _read(folder / _TOKENIZER, lambda path: path.read_text(encoding="utf-8"))
-        return _filled(description, _read(folder / _WEIGHTS, safetensors.torch.load_file))
+        return _filled(description, _read(folder / _WEIGHTS, safetensors.torch.load_file), for_cpu_parsing)
     except InputError as error:
         raise InputError(f"cannot load the model in {folder}: {error}") from None
     except Exception as error:  # tokenizers raises bare Exceptions
@@ -139,8 +139,8 @@ def _weights(model: Model) -> dict[str, torch.Tensor]:
     return {name: tensor.detach().cpu().contiguous() for name, tensor in model.network.state_dict().items()}
 
 
-def _filled(description: dict[str, Any], weights: dict[str, torch.Tensor]) -> Model:
-    model = described_model(description)
+def _filled(description: dict[str, Any], weights: dict[str, torch.Tensor], for_cpu_parsing: bool) -> Model:
+    model = described_model(description, for_cpu_parsing=for_cpu_parsing)
     with torch.inference_mode(False):
         model.network.load_state_dict(weights)
     return model

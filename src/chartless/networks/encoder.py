@@ -16,6 +16,7 @@ from transformers.initialization import no_init_weights
 from chartless.encoding.batch import Batch
 from chartless.encoding.subwords import SubwordTokenizer, WordTokenizer
 from chartless.errors import InputError, first_line
+from chartless.networks.bert import BertShape, read_unpadded
 from chartless.networks.words import Encoder, at_words
 
 logger = logging.getLogger(__name__)
@@ -65,8 +66,14 @@ class WordEncoder(Encoder):
         super().__init__()
         self.transformer = transformer
         self.width = transformer.config.hidden_size
+        self.shape = BertShape.of(transformer.config.to_dict())
 
     def forward(self, batch: Batch) -> Tensor:
+        # On a GPU, finding the real subwords would make the host wait for the device.
+        if self.shape is not None and batch.mask.is_cpu:
+            config = self.transformer.config
+            rates = (config.hidden_dropout_prob, config.attention_probs_dropout_prob) if self.training else ()
+            return read_unpadded(self.transformer, self.shape, batch, *rates)
         output = self.transformer(input_ids=batch.subwords, attention_mask=batch.mask)
         return at_words(output.last_hidden_state, batch)
 

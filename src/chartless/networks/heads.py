@@ -96,7 +96,7 @@ class ConcatenationHead(SpanHead):
             self.output.bias[NULL] = _NULL_BIAS
 
     def boundaries(self, states: Tensor, index: SpanIndex) -> Boundaries:
-        half = self.first.in_features
+        half = states.shape[1] // 2
         return Boundaries(self.first(states[:, :half]), self.last(states[:, half:]))
 
     def classify(self, hidden: Tensor) -> Tensor:

@@ -1,0 +1,51 @@
+"""Swapping a span parser's slow parts for kernels that are compiled for this CPU."""
+
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from chartless.inference.model import Model, SpanModel
+from chartless.native.bert import NativeBert, can_compile
+from chartless.native.code import LANES
+from chartless.native.heads import NativeLinear, Screen
+from chartless.native.int8 import Int8Linear
+from chartless.native.linear import Linear
+from chartless.native.programs import is_supported
+from chartless.networks.heads import ConcatenationHead
+
+# A smaller layer gains too little from int8 to pay for compiling it.
+_LEAST_WEIGHTS = 32_768
+
+
+def why_not_compiled(model: Model, device: torch.device) -> str | None:
+    """Return what the kernels lack for this model and device, if anything."""
+    if device.type != "cpu" or not is_supported():
+        return "an x86 CPU with AVX2"
+    if not isinstance(model, SpanModel) or model.network.differentiates_encoder:
+        return "a span classifier or a chart parser"
+    shape = getattr(model.network.encoder, "shape", None)
+    if shape is None or not can_compile(shape) or next(model.network.parameters()).dtype != torch.float32:
+        return f"a BERT or RoBERTa encoder whose heads and layers are a multiple of {LANES} wide"
+    return None
+
+
+@torch.no_grad()
+def compile_model(model: SpanModel, *, int8: bool) -> SpanModel:
+    """Return a copy that parses faster, on one thread for each call. It cannot be trained or saved."""
+    linear = Int8Linear if int8 else Linear
+    encoder: Any = model.network.encoder
+    # The memo puts the new encoder where a copy of the old one would go.
+    network = deepcopy(model.network, {id(encoder): NativeBert(encoder.transformer, encoder.shape, linear)})
+    head, vocabulary, screen = network.head, model.collator.vocabulary, None
+    if isinstance(head, ConcatenationHead) and head.hidden % LANES == 0 and not vocabulary.normal_form:
+        screen = Screen(head, list(map(len, vocabulary.chains)), linear)
+    for name, layer in list(head.named_children()) if int8 else ():
+        # Labels and their probabilities stay in fp32, so that every decoder and search sees the same ones.
+        if name == "output" or not isinstance(layer, nn.Linear):
+            continue
+        if layer.weight.numel() >= _LEAST_WEIGHTS and layer.in_features % LANES == 0:
+            setattr(head, name, NativeLinear(layer, linear))
+    return replace(model, network=network, screen=screen)

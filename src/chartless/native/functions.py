@@ -1,0 +1,54 @@
+"""The non-linear functions on vectors, each to about the precision of float32."""
+
+import math
+from collections.abc import Sequence
+from operator import add
+
+from chartless.native.code import FLOATS, INTS, LANES, Array, Code, Value
+
+# Adding this rounds a small float to an integer, and leaves that in the low bits.
+ROUNDER = 1.5 * 2.0**23
+# Abramowitz and Stegun, 7.1.28: erfc(z) is this polynomial to the power -16, within 3e-7.
+_ERFC = (1.0, 0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)
+# Past these the results are 0 for any purpose, and would soon be subnormal, which is slow.
+_LEAST_EXPONENT, _FURTHEST_TAIL = -60.0, 7.0
+
+
+def exp(x: Value) -> Value:
+    """Return `e ** x` for `x <= 0`, as a power of two times a Taylor series for the rest."""
+    x = x.at_least(_LEAST_EXPONENT)
+    rounded = x.times_plus(1 / math.log(2), ROUNDER + 127)
+    rest = (rounded - (ROUNDER + 127)).times_plus(-math.log(2), x)
+    power = (rounded.bits_as(INTS) * 2**23).bits_as(FLOATS)
+    return _polynomial(rest, [1 / math.factorial(degree) for degree in range(7)]) * power
+
+
+def gelu(x: Value) -> Value:
+    """Return `x * Phi(x)`, which is `max(x, 0) - |x| * erfc(|x| / sqrt(2)) / 2`."""
+    size = abs(x).at_most(_FURTHEST_TAIL)
+    power = _polynomial(size, [2 ** (1 / 16) * each / 2 ** (degree / 2) for degree, each in enumerate(_ERFC)])
+    for _ in range(4):
+        power *= power
+    return x.at_least(0.0) - size / power
+
+
+def normalize(code: Code, row: Array, width: int, epsilon: float, affine: Array | None) -> None:
+    """Apply LayerNorm in place. `affine` holds its weights and then its biases."""
+    total, squares = code.variable(0.0), code.variable(0.0)
+    for column in code.loop(0, width, LANES):
+        total.value += row.load(column)
+    mean = total.value.fold(add) * (1 / width)
+    for column in code.loop(0, width, LANES):
+        centred = row.load(column) - mean
+        squares.value = centred.times_plus(centred, squares.value)
+    factor = code.value(1.0) / squares.value.fold(add).times_plus(1 / width, epsilon).sqrt()
+    for column in code.loop(0, width, LANES):
+        standard = (row.load(column) - mean) * factor
+        row[column] = standard.times_plus(affine.load(column), affine.load(column + width)) if affine else standard
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.code.value(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.times_plus(x, coefficient)
+    return total

@@ -1,0 +1,88 @@
+"""A linear layer in float32, and what it shares with the one in int8.
+
+Weights are packed in panels of `LANES` outputs. A tile is `TILE` rows of one panel, whose sums stay in registers, and
+each finished vector goes straight to the caller, who may add to it or apply a function before it is stored.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from chartless.native.code import INDEX, LANES, Array, Code, Value, Variable, padded
+
+# Six vectors of sums take twelve of AVX2's sixteen registers, and the operands take the rest.
+TILE = 6
+# The rows that go through a layer together. They stay in the second cache while all the weights stream past.
+BLOCK = 16 * TILE
+
+# Takes a row, a column, and the vector of results that starts there.
+Finish = Callable[[Value, Value, Value], None]
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A layer's shape. Results are padded with zeros to `columns`."""
+
+    inputs: int
+    outputs: int
+
+    @property
+    def columns(self) -> int:
+        return padded(self.outputs, LANES)
+
+    def pack(self, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """Return `(panels, lines, LANES)`: in each panel a line of biases, and then the weights."""
+        missing, bias = self.columns - self.outputs, weight.new_zeros(self.outputs) if bias is None else bias
+        lines = self._lines(F.pad(weight.detach().float(), (0, 0, 0, missing)).view(-1, LANES, self.inputs))
+        return torch.cat([F.pad(bias.detach().float(), (0, missing)).view(-1, 1, LANES), lines], 1)
+
+    def _lines(self, panels: Tensor) -> Tensor:
+        return panels.mT
+
+    def apply(self, code: Code, packed: Array, rows: Array, stride: int, count: Value, finish: Finish) -> None:
+        """Multiply at most `BLOCK` rows. `count` is rounded up to a whole tile, for which there must be room."""
+        for panel, row, column in self._tiles(code, packed, count, 1 + self.inputs):
+            sums, tile = [Variable(panel.load(0)) for _ in range(TILE)], rows + row * stride
+            add_products(code, sums, tile, (stride, 1), panel + LANES, LANES, self.inputs)
+            for number, each in enumerate(sums):
+                finish(row + number, column, each.value)
+
+    def _tiles(self, code: Code, packed: Array, count: Value, lines: int) -> Iterator[tuple[Array, Value, Value]]:
+        """Loop over the tiles. Each asks for its share of the next panel, so that none waits for main memory."""
+        share = -(-lines * TILE // BLOCK)
+        for column in code.loop(0, self.columns, LANES):
+            panel = packed + column * lines
+            ahead = code.variable(lines * LANES, INDEX)
+            for row in code.loop(0, count, TILE):
+                for line in code.loop(ahead.value, ahead.value + share * LANES, LANES):
+                    (panel + line).prefetch()
+                ahead.value += share * LANES
+                yield panel, row, column
+
+
+def add_products(
+    code: Code,
+    sums: Sequence[Variable],
+    numbers: Array,
+    strides: tuple[int, int],
+    vectors: Array,
+    stride: int,
+    depth: Value | int,
+) -> None:
+    """Add to each `sums[i]` the sum over `k < depth` of the number `[i, k]`, by `strides`, times the vector `[k]`."""
+    unrolled = 4 if isinstance(depth, int) and depth % 4 == 0 else 1
+    for k in code.loop(0, depth, unrolled):
+        some_numbers, some_vectors = numbers + k * strides[1], vectors + k * stride
+        for step in range(unrolled):
+            vector = some_vectors.load(step * stride)
+            for i, each in enumerate(sums):
+                each.value = vector.times_plus(some_numbers[i * strides[0] + step * strides[1]], each.value)
+
+
+def blocks(code: Code, rows: Value) -> Iterator[tuple[Value, Value]]:
+    """Loop over the first row and the number of rows of each block."""
+    for start in code.loop(0, rows, BLOCK):
+        yield start, (rows - start).at_most(BLOCK)
