@@ -1,6 +1,7 @@
 """LightningDataModules, and the batching that they share."""
 
+from chartless.datamodules.grammar_stream import GrammarStream
 from chartless.datamodules.pcfg import PCFGDataModule
 from chartless.datamodules.treebank import TreebankDataModule
 
-__all__ = ["PCFGDataModule", "TreebankDataModule"]
+__all__ = ["GrammarStream", "PCFGDataModule", "TreebankDataModule"]

@@ -151,11 +151,15 @@ class TreeDataModule(LightningDataModule):
             if path == STDIN or Path(path).is_fifo():
                 raise InputError(f"several processes cannot all read {source_name(path)}; save it in a file")
 
+    @cached_property
+    def _training_table(self) -> datasets.Dataset:
+        return self.table("train")
+
     def _prepare_training(self) -> None:
-        self.table("train")
+        _ = self._training_table
 
     def _training_data(self, seed: int) -> tuple[Dataset[Batch], EpochSampler[Any]]:
-        table = self.table("train")
+        table = self._training_table
         batches = TrainingBatches(self._sizes(table), self.batch_tokens, seed=seed, **self._shard)
         return BatchReader(table, self._collator), batches
 

@@ -12,6 +12,7 @@ from torch.utils.data import Dataset
 
 from chartless.datamodules.base import TreeDataModule
 from chartless.datamodules.batching import EpochSampler, FreshBatches
+from chartless.datamodules.grammar_stream import GrammarStream, StreamReader
 from chartless.datamodules.samples import MARKERS, FreshReader, cached_table
 from chartless.encoding.batch import Batch
 from chartless.errors import InputError
@@ -44,6 +45,7 @@ class PCFGDataModule(TreeDataModule):
         max_length: The most.
         longer_tests: Rising bounds of more test sets: `[40, 60]` adds one from `max_length + 1` to 40, and 41 to 60.
         fresh: Train on an endless stream of new sentences. `num_workers` can label them while the model trains.
+        train_grammars: For a grammar reader, train on a new random grammar in every batch, and only evaluate on this one.
         predict: Sentences for `predict`, one a line with spaces between words. If unset, the test split's.
         encoding: That of the grammar and `predict` files, if it is not UTF-8 and they have no byte order mark.
         batch_tokens: The most padded tokens in a training batch, on each device. A sentence has its words and two more.
@@ -68,6 +70,7 @@ class PCFGDataModule(TreeDataModule):
         max_length: int = 30,
         longer_tests: Sequence[int] = (),
         fresh: bool = False,
+        train_grammars: GrammarStream | None = None,
         predict: str | None = None,
         encoding: str | None = None,
         batch_tokens: int = 640,
@@ -87,6 +90,7 @@ class PCFGDataModule(TreeDataModule):
         if any(low > high for low, high in self._longer):
             raise InputError(f"longer_tests must rise from above max_length ({max_length}), not {list(longer_tests)}")
         self.grammar, self.grammar_seed, self.seed, self.fresh = grammar, grammar_seed, seed, fresh
+        self.train_grammars = train_grammars
         self._recipe = partial(
             GrammarRecipe,
             nonterminals=nonterminals,
@@ -141,6 +145,10 @@ class PCFGDataModule(TreeDataModule):
         return self._tables[split, shortest, longest]
 
     def _prepare_training(self) -> None:
+        if self.train_grammars is not None:
+            if not getattr(self._trainer.lightning_module, "reads_grammars", False):
+                raise InputError("data.train_grammars is for a GrammarReader, and this model learns one grammar")
+            return
         if not self.fresh:
             self.table("train")
             return
@@ -148,6 +156,11 @@ class PCFGDataModule(TreeDataModule):
         sample_corpus(self.pcfg, "train", 1, seed=0, min_length=self.lengths[0], max_length=self.lengths[1])
 
     def _training_data(self, seed: int) -> tuple[Dataset[Batch], EpochSampler[Any]]:
+        if (stream := self.train_grammars) is not None:
+            batches = -(-self.sizes["train"] * (stream.max_length * 2 // 3 + MARKERS) // self.batch_tokens)
+            return StreamReader(stream, self.batch_tokens), FreshBatches(
+                batches, seeds=(self.seed, seed), **self._shard
+            )
         if not self.fresh:
             return super()._training_data(seed)
         reader = FreshReader(self.pcfg, Sampler(self.pcfg, *self.lengths), self._collator, self.batch_tokens)

@@ -43,7 +43,7 @@ class ParserModule(EvaluatedModule[SpanModel]):
     def __init__(
         self,
         *,
-        encoder: EncoderOptions | TransformerOptions,
+        encoder: EncoderOptions | TransformerOptions | None,
         optimizer: OptimizerOptions,
         decoder: Decoder | None,
         network_options: dict[str, Any],
@@ -52,9 +52,8 @@ class ParserModule(EvaluatedModule[SpanModel]):
         own: dict[str, Any] = {name: as_options(kind, network_options[name]) for name, kind in kinds.items()}
         encoder_type: type = TransformerOptions if self.wiring else EncoderOptions
         # Not the decoder, or a checkpoint would override one that is given later.
-        super().__init__(
-            {"encoder": as_options(encoder_type, encoder), "optimizer": as_options(OptimizerOptions, optimizer), **own}
-        )
+        reader = {} if encoder is None else {"encoder": as_options(encoder_type, encoder)}
+        super().__init__({**reader, "optimizer": as_options(OptimizerOptions, optimizer), **own})
         self.network_options = own
         self.decoder = decoder
         self.mean_loss, self.span_f1 = MeanMetric(), SpanF1()
@@ -68,6 +67,10 @@ class ParserModule(EvaluatedModule[SpanModel]):
     @property
     def differentiates_encoder(self) -> bool:
         return self.network_type.differentiates_encoder
+
+    @property
+    def prefers_fp32(self) -> bool:
+        return self.network_type.prefers_fp32
 
     def adopt(self, model: Model) -> None:
         super().adopt(model)

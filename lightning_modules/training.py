@@ -44,6 +44,9 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
 
     monitor: ClassVar[str]
     mode: ClassVar[Literal["min", "max"]] = "max"
+    # Whether it has a use for `data.unlabelled`, and for `data.train_grammars`.
+    learns_from_text: ClassVar[bool] = False
+    reads_grammars: ClassVar[bool] = False
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__()

@@ -21,8 +21,10 @@ logger = logging.getLogger(__name__)
 
 def main(command: str, arguments: list[str]) -> int:
     options = _parse(command, arguments)
+    from chartless.inference.compiled import why_not_compiled
     from chartless.inference.hardware import choose_device, choose_precision, describe_device
     from chartless.inference.storage import load_model
+    from chartless.networks.grammar_reader import GrammarReaderNetwork
     from chartless.pcfg.grammar_files import read_grammar
     from chartless.speed.benchmark import BenchmarkOptions, benchmark_model
     from chartless.speed.report import COLUMNS, as_text, write_report
@@ -39,7 +41,10 @@ def main(command: str, arguments: list[str]) -> int:
     elif model.collator.vocabulary.normal_form:
         raise InputError(f"{options.model} was trained on a grammar but does not hold it; give it as --grammar")
     sentences = _sentences(options, run, grammar)
-    precision = choose_precision(options.precision, device, prefers_fp32=model.network.differentiates_encoder)
+    if grammar is not None and isinstance(model.network, GrammarReaderNetwork):
+        model.use_grammar(grammar)
+    has_int8 = not why_not_compiled(model, device)
+    precision = choose_precision(options.precision, device, prefers_fp32=model.network.prefers_fp32, has_int8=has_int8)
     title = f"{describe_device(device)}, model in {precision}"
     logger.info("timing on %s", title)
     timings = benchmark_model(model, sentences, grammar, settings, device=device, precision=precision)

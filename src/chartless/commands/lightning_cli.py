@@ -47,6 +47,7 @@ _MODULES: tuple[type[TrainingModule[Any]], ...] = (
     *(modules.SpanClassifier, modules.GradientDecoding, modules.ChartParser, modules.MaskedLanguageModel),
     *(modules.Transformer, modules.SharedLayers, modules.CopyGate, modules.SharedGradientDecoding),
     *(modules.DiscriminativeRNNG, modules.GenerativeRNNG, modules.LSTMLanguageModel, modules.KneserNey),
+    *(modules.LearnedChart, modules.GrammarReader),
 )
 _DESCRIPTIONS = {
     "fit": "Train a model. RUN gets config.yaml, metrics.csv, checkpoints/ and the best model in model/.",

@@ -77,7 +77,8 @@ def _options(command: str, arguments: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--heat-map", metavar="IMAGE", help="draw one sentence's span probabilities: .png, .svg or .pdf"
     )
-    add_hardware(parser, int8=True)
+    parser.add_argument("--grammar", metavar="GRAMMAR", help="for a grammar reader, the grammar to parse by")
+    add_hardware(parser)
     parser.add_argument("--batch-tokens", type=int, metavar="N", help="the most padded subwords in a batch")
     text = parser.add_argument_group("for running text")
     text.add_argument("--tokenization", choices=get_args(Tokenization), help="default: as in the training data")
@@ -121,6 +122,7 @@ def _model(options: argparse.Namespace) -> "Parser":
         batch_tokens=options.batch_tokens,
         proposal=options.proposal,
         search=search_options(options),
+        grammar=options.grammar,
     )
 
 

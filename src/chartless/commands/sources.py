@@ -13,7 +13,7 @@ _TREEBANK_KEYS = frozenset({"train", "dev", "test", "name", "root", "dataset", "
 _GENERATOR_KEYS = frozenset({"nonterminals", "terminals", "binary_rules", "lexical_rules", "grammar_seed"})
 _SOURCE_KEYS = _TREEBANK_KEYS | _GENERATOR_KEYS | {"grammar"}
 _CLASSES = ("TreebankDataModule", "PCFGDataModule")
-_PATH_KEYS = ("train", "dev", "test", "root", "predict", "grammar")
+_PATH_KEYS = ("train", "dev", "test", "root", "unlabelled", "predict", "grammar")
 
 
 def flags_of(arguments: list[str]) -> set[str]:
@@ -86,7 +86,7 @@ def keep_last_source(data: Any, arguments: list[str]) -> None:
 def make_paths_absolute(settings: Any) -> None:
     """Let a run's config hold from any working folder."""
     data = settings.data.init_args
-    for key in ("model.init_args.encoder.pretrained", "model.init_args.proposal"):
+    for key in ("model.init_args.encoder.pretrained", "model.init_args.proposal", "model.init_args.teacher"):
         if isinstance(source := settings.get(key), str) and os.path.exists(source):
             settings[key] = _absolute(source)
     for key in _PATH_KEYS:

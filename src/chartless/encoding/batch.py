@@ -11,6 +11,7 @@ from torch import Tensor
 from chartless.encoding.spans import SpanIndex
 from chartless.encoding.subwords import SubwordTokenizer
 from chartless.encoding.vocabulary import NULL, Vocabulary
+from chartless.pcfg.grammar import Grammar
 from chartless.trees.tree import Tree
 
 
@@ -25,6 +26,7 @@ class Batch:
         gold_spans: `(sentence, start, end, label)` of each gold span, `(phrases, 4)`.
         gold_tags: `(words,)`.
         numbers: Each sentence's place in its dataset.
+        grammar: Where each batch has its own, the grammar by which its words and labels are numbered.
     """
 
     sentences: Sequence[Sequence[str]]
@@ -36,6 +38,7 @@ class Batch:
     gold_tags: Tensor
     trees: Sequence[Tree] = ()
     numbers: Sequence[int] = ()
+    grammar: Grammar | None = None
 
     @cached_property
     def index(self) -> SpanIndex:

@@ -11,6 +11,8 @@ NULL = 0
 UNSEEN = -100
 # The label of spans that only binarisation made. No treebank label can hold a bracket.
 BINARY = "()"
+# Every tag of a training sentence that has no tree. No treebank tag is empty.
+UNTAGGED = ""
 
 
 @dataclass(frozen=True)

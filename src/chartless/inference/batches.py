@@ -41,6 +41,8 @@ class Batcher:
         check_sentence(words)
         if isinstance(self._model, RNNGModel):
             self._model.check_length(words)
+        elif isinstance(self._model, SpanModel):
+            self._model.network.check_length(len(words))
 
     def map(
         self, function: Callable[[Any], Iterable[Result]], sentences: Iterable[Sequence[str]], blank: Result

@@ -11,6 +11,8 @@ _KINDS = {
     "span": "a constituency parser that labels every span on its own",
     "gradient": "a constituency parser that labels spans from the gradient of a sentence's score",
     "chart": "a chart parser, trained with a margin loss and decoded by CKY",
+    "learned-chart": "a parser of one grammar's sentences, with rule weights learned in a differentiable chart",
+    "grammar-reader": "a parser that takes any grammar as input",
     "masked": "a masked language model, to start a parser from",
     "discriminative-rnng": "a discriminative recurrent neural network grammar",
     "generative-rnng": "a generative recurrent neural network grammar",

@@ -7,7 +7,8 @@ from chartless.trees.raw_text import Tokenization
 
 # Version 2 added the transformer variants, models of a grammar and masked language models.
 # Version 3 added RNNGs and their baselines, and provenance.
-FORMAT_VERSION = 3
+# Version 4 added learned charts and grammar readers.
+FORMAT_VERSION = 4
 # What models that predate provenance hold as their tokenization.
 _UNKNOWN = "pretokenized"
 

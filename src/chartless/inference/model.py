@@ -1,5 +1,6 @@
 """A network with its vocabularies: the one path from words to trees, shared by validation and parsing."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -20,12 +21,19 @@ from chartless.errors import InputError
 from chartless.inference.formats import FORMAT_VERSION, Provenance, format_header
 from chartless.inference.word_models import RNNG_FAMILIES, SEQUENCE_FAMILIES, RNNGModel, SequenceModel
 from chartless.networks.bert import BertShape, StoredBert
+from chartless.networks.grammar_reader import GrammarReaderNetwork
 from chartless.networks.heads import Boundaries
+from chartless.networks.learned_chart import LearnedChartNetwork
+from chartless.networks.lexicons import LEXICONS, GivenGrammar, grammar_tokenizer
 from chartless.networks.masked import MaskedNetwork
 from chartless.networks.span_networks import FAMILIES, Features, SpanNetwork
 from chartless.networks.transformer import MODEL_TYPE, TransformerEncoder
 from chartless.networks.words import Encoder
+from chartless.pcfg.grammar import Grammar
 from chartless.trees.tree import NO_TAG, Span, Tree
+
+# A view, since users may add their own networks to `FAMILIES`.
+_SPAN_FAMILIES = ChainMap(FAMILIES, {each.family: each for each in (LearnedChartNetwork, GrammarReaderNetwork)})
 
 
 @dataclass
@@ -96,6 +104,14 @@ class SpanModel:
         names = map(self.collator.vocabulary.tags.__getitem__, features.tags.argmax(-1).tolist())
         return [list(islice(names, len(words))) for words in batch.sentences]
 
+    def use_grammar(self, grammar: Grammar) -> None:
+        """Parse by another grammar from now on, if the model is one that reads a grammar."""
+        if not isinstance(self.network, GrammarReaderNetwork):
+            raise InputError(f"only a grammar reader takes a grammar, and this is a {self.network.family} model")
+        with torch.inference_mode(False):
+            self.network.encoder = GivenGrammar.of(grammar).to(self.network.grammar.rules.device)
+        self.collator = Collator(grammar_tokenizer(grammar), Vocabulary.from_symbols(grammar.symbols))
+
     def describe(self) -> dict[str, Any]:
         """Return all but the weights, in plain values. Saved models and checkpoints both store this."""
         vocabulary = self.collator.vocabulary
@@ -112,7 +128,7 @@ class SpanModel:
     def from_description(cls, description: dict[str, Any], *, for_cpu_parsing: bool = False) -> "SpanModel":
         """Build the described model, for the caller to fill with weights. The random state is left as it was."""
         check_format(description)
-        family = FAMILIES[description["family"]]
+        family = _SPAN_FAMILIES[description["family"]]
         labels, tags = tuple(description["labels"]), tuple(description["tags"])
         vocabulary = Vocabulary(labels, tags, description.get("normal_form", False))
         options = {name: kind(**description["options"][name]) for name, kind in family.option_types.items()}
@@ -152,7 +168,7 @@ def described_model(description: dict[str, Any], *, for_cpu_parsing: bool = Fals
 
 
 def _of_family(description: dict[str, Any], for_cpu_parsing: bool) -> Model:
-    if description["family"] in FAMILIES:
+    if description["family"] in _SPAN_FAMILIES:
         return SpanModel.from_description(description, for_cpu_parsing=for_cpu_parsing)
     with _building():
         if description["family"] in RNNG_FAMILIES:
@@ -180,7 +196,9 @@ def _tokenizer(description: dict[str, Any]) -> SubwordTokenizer:
 
 
 def _encoder(description: dict[str, Any], *, eager: bool) -> Encoder:
-    if description["encoder"].get("model_type") == MODEL_TYPE:
+    if (kind := description["encoder"].get("model_type")) in LEXICONS:
+        return LEXICONS[kind](**{key: size for key, size in description["encoder"].items() if key != "model_type"})
+    if kind == MODEL_TYPE:
         return TransformerEncoder.from_description(description["encoder"], eager=eager)
     # Imported here, so that the transformer variants start without the seconds that `transformers` takes.
     from chartless.inference.stored_encoders import stored_encoder
@@ -204,6 +222,6 @@ def check_format(description: Any) -> None:
         raise InputError(
             f"its format is version {version}, and this release reads up to {FORMAT_VERSION}; upgrade chartless"
         )
-    known = (*FAMILIES, MaskedNetwork.family, *RNNG_FAMILIES, *SEQUENCE_FAMILIES)
+    known = (*_SPAN_FAMILIES, MaskedNetwork.family, *RNNG_FAMILIES, *SEQUENCE_FAMILIES)
     if description.get("family") not in known:
         raise InputError(f"its family is {description.get('family')!r}, and this release knows {', '.join(known)}")

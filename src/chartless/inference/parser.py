@@ -31,6 +31,7 @@ from chartless.inference.storage import (
     with_proposal,
 )
 from chartless.inference.word_models import RNNGModel, Search, SearchOptions
+from chartless.pcfg.grammar_files import read_grammar
 from chartless.trees.passages import Lines, SentenceSplitter, TextSentence
 from chartless.trees.raw_text import Tokenization
 from chartless.trees.tree import Tree
@@ -73,7 +74,7 @@ class Parser:
             raise InputError(unused)
         _check_choice("precision", precision, get_args(Precision))
         self.device = choose_device(device)
-        prefers_fp32 = isinstance(model, RNNGModel) or model.network.differentiates_encoder
+        prefers_fp32 = isinstance(model, RNNGModel) or model.network.prefers_fp32
         lack = why_not_compiled(model, self.device)
         if precision == "int8" and lack:
             raise InputError(f"the precision int8 needs {lack}")
@@ -103,6 +104,7 @@ class Parser:
         batch_tokens: int | None = None,
         proposal: Source | None = None,
         search: SearchOptions | None = None,
+        grammar: Source | None = None,
     ) -> "Parser":
         """Load a parser.
 
@@ -110,14 +112,19 @@ class Parser:
             source: A run, a model folder, or a Hugging Face Hub id with any `@revision`. A folder needs no network.
             decoder: If unset, the one that the model was validated with, or `importance` if there is a proposal.
             device: A torch device; `auto` takes a CUDA GPU if there is one.
-            precision: `auto` is the fastest that the hardware has, but fp32 for gradient decoding and RNNGs.
+            precision: `auto` is the fastest that the hardware has, but fp32 for gradient decoding, charts of a grammar and RNNGs.
             batch_tokens: The most padded subwords in a batch. If unset, a size that suits the device.
             proposal: For a generative RNNG, the discriminative one whose sampled trees it ranks.
             search: For a generative RNNG, the beam or the number of samples.
+            grammar: For a grammar reader, the file of the grammar to parse by, in place of the one it was saved with.
         """
         model = with_proposal(load_parser(source, for_cpu_parsing=choose_device(device).type == "cpu"), proposal)
         if isinstance(model, SpanModel):
             model.network.fix_for_parsing()
+        if grammar is not None:
+            if not isinstance(model, SpanModel):
+                raise InputError("only a grammar reader takes a grammar, and this is an RNNG")
+            model.use_grammar(read_grammar(grammar))
         return cls(model, decoder=decoder, device=device, precision=precision, batch_tokens=batch_tokens, search=search)
 
     def parse(
@@ -206,7 +213,9 @@ class Parser:
         return self.__dict__ | {"_model": pack_model(self._model), "_batcher": None, "_compiled": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        model = cast(SpanModel | RNNGModel, unpack_model(*state["_model"], for_cpu_parsing=state["device"].type == "cpu"))
+        model = cast(
+            SpanModel | RNNGModel, unpack_model(*state["_model"], for_cpu_parsing=state["device"].type == "cpu")
+        )
         if isinstance(model, SpanModel):
             model.network.fix_for_parsing()
         self.__dict__ |= state | {"_model": model}

@@ -12,7 +12,12 @@ from chartless.networks.words import Encoder
 
 # Each architecture, and whether its positions start after its padding id.
 _KINDS = {"bert": False, "roberta": True, "xlm-roberta": True, "camembert": True}
-_PLAIN = {"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False, "add_cross_attention": False}
+_PLAIN = {
+    "hidden_act": "gelu",
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+    "add_cross_attention": False,
+}
 
 
 @dataclass(frozen=True, kw_only=True)

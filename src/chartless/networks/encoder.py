@@ -116,13 +116,13 @@ def new_encoder(
             num_attention_heads=options.heads,
             max_position_embeddings=options.window,
         )
-        _adjust(config, options)
+        adjust_config(config, options)
         return WordEncoder(_untrained(config, eager)).train(), tokenizer
     try:
         with _quiet():
             config = transformers.AutoConfig.from_pretrained(options.name, trust_remote_code=False)
             original = transformers.AutoTokenizer.from_pretrained(options.name, trust_remote_code=False)
-            _adjust(config, options)
+            adjust_config(config, options)
             transformer = _pretrained(options.name, config, eager) if options.pretrained else _untrained(config, eager)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load the encoder {options.name!r}: {first_line(error)}") from None
@@ -145,7 +145,8 @@ def _without_code(description: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _adjust(config: Any, options: EncoderOptions) -> None:
+def adjust_config(config: Any, options: EncoderOptions) -> None:
+    """Set the depth and the dropout that the options ask for."""
     if config.is_encoder_decoder:
         raise InputError("it is an encoder-decoder model, and only encoders are supported")
     if options.layers:

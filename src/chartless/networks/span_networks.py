@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from chartless.encoding.batch import Batch
 from chartless.encoding.vocabulary import Vocabulary
+from chartless.errors import InputError
+from chartless.limits import MAX_WORDS
 from chartless.networks.factored_attention import FactoredAttention, FactoredAttentionOptions
 from chartless.networks.heads import Boundaries, ConcatenationHead, FencepostHead, HeadOptions, SpanHead
 from chartless.networks.words import Encoder, at_words
@@ -30,12 +32,17 @@ class SpanNetwork(nn.Module):
     option_types: ClassVar[dict[str, type]] = {"head": HeadOptions}
     differentiates_encoder: ClassVar[bool] = False
     gives_probabilities: ClassVar[bool] = True
+    prefers_fp32: ClassVar[bool] = False
+    max_words: int = MAX_WORDS
 
-    def __init__(self, encoder: Encoder, head: SpanHead, tagger_width: int, vocabulary: Vocabulary) -> None:
+    def __init__(self, encoder: Encoder, head: SpanHead, tagger_width: int | None, vocabulary: Vocabulary) -> None:
+        """Without a `tagger_width`, `word_states` gives the tags' logits themselves."""
         super().__init__()
         self.encoder = encoder
         self.head = head
-        self.tagger = nn.Linear(tagger_width, len(vocabulary.tags)) if vocabulary.tags else None
+        self.tagger: nn.Module | None = None
+        if vocabulary.tags:
+            self.tagger = nn.Identity() if tagger_width is None else nn.Linear(tagger_width, len(vocabulary.tags))
         self.options: dict[str, Any] = {}
 
     @classmethod
@@ -45,6 +52,10 @@ class SpanNetwork(nn.Module):
         network = constructor(encoder, vocabulary, **options)
         network.options = options
         return network
+
+    def check_length(self, words: int) -> None:
+        if words > self.max_words:
+            raise InputError(f"the sentence has {words:,} words, and this model's limit is {self.max_words:,}")
 
     def fix_for_parsing(self) -> None:
         """Give up training, for speed."""
@@ -92,7 +103,7 @@ class GradientNetwork(SpanNetwork):
 
     family = "gradient"
     option_types: ClassVar[dict[str, type]] = {"head": HeadOptions, "gradient": GradientOptions}
-    differentiates_encoder = True
+    differentiates_encoder = prefers_fp32 = True
 
     def __init__(
         self, encoder: Encoder, vocabulary: Vocabulary, *, head: HeadOptions, gradient: GradientOptions

@@ -1,0 +1,12 @@
+# Rule weights learned inside a differentiable chart, from an endless stream of CKY's parses. Cubic in sentence length.
+model:
+  class_path: LearnedChart
+data:
+  class_path: PCFGDataModule
+  init_args:
+    fresh: true
+    train_size: 100000
+    longer_tests: [40, 60]
+trainer:
+  max_steps: 6000
+  max_epochs: -1

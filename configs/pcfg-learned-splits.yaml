@@ -1,0 +1,15 @@
+# A learned chart whose spans each try only four splits, chosen by a small network. Quadratic in sentence length.
+model:
+  class_path: LearnedChart
+  init_args:
+    chart:
+      splits: 4
+data:
+  class_path: PCFGDataModule
+  init_args:
+    fresh: true
+    train_size: 100000
+    longer_tests: [40, 60]
+trainer:
+  max_steps: 12000
+  max_epochs: -1

@@ -1,0 +1,75 @@
+"""Training batches that each come from a new random grammar."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch.utils.data
+
+from chartless.datamodules.samples import FreshReader
+from chartless.encoding.batch import Batch, Collator
+from chartless.encoding.vocabulary import Vocabulary
+from chartless.errors import InputError
+from chartless.networks.lexicons import grammar_tokenizer
+from chartless.pcfg.generation import GrammarRecipe, random_grammar
+from chartless.pcfg.sampling import Sampler
+
+# Small vocabularies and a short fit of the lengths make a grammar in milliseconds.
+_WORDS, _EM_STEPS, _TRIES = 200, (3, 30), 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class GrammarStream:
+    """The range of the training grammars.
+
+    Args:
+        nonterminals: The fewest and the most.
+        rules_per_symbol: The fewest and the most binary rules, for each nonterminal.
+        max_length: The most words in a sentence.
+    """
+
+    nonterminals: tuple[int, int] = (6, 14)
+    rules_per_symbol: tuple[int, int] = (3, 10)
+    max_length: int = 14
+
+    def __post_init__(self) -> None:
+        (fewest, most), (sparsest, densest) = self.nonterminals, self.rules_per_symbol
+        if not (3 <= fewest <= most <= _WORDS and 1 <= sparsest <= densest and self.max_length >= 2):
+            raise InputError(
+                f"train_grammars needs rising ranges, of 3 to {_WORDS} nonterminals and of at least 1 rule for each, "
+                "and a max_length of at least 2"
+            )
+
+
+class StreamReader(torch.utils.data.Dataset[Batch]):
+    """Makes a grammar, and a batch of its sentences, for each key of `FreshBatches`."""
+
+    def __init__(self, stream: GrammarStream, batch_tokens: int) -> None:
+        self.stream, self.batch_tokens = stream, batch_tokens
+
+    def __getitem__(self, key: tuple[int, ...]) -> Batch:
+        random = np.random.default_rng(key)
+        for _ in range(_TRIES):
+            # Now and then a draw leaves the start symbol no rule, or no sentence of the lengths.
+            with suppress(InputError):
+                return self._draw(random, key)
+        raise InputError("train_grammars gives no usable grammar; allow more rules for each symbol")
+
+    def _draw(self, random: np.random.Generator, key: tuple[int, ...]) -> Batch:
+        stream = self.stream
+        ranges = (stream.nonterminals, stream.rules_per_symbol, _EM_STEPS)
+        symbols, density, steps = (int(random.integers(*bounds, endpoint=True)) for bounds in ranges)
+        recipe = GrammarRecipe(
+            nonterminals=symbols,
+            terminals=_WORDS,
+            binary_rules=symbols * min(density, (symbols - 1) ** 2),
+            lexical_rules=_WORDS,
+            em_steps=steps,
+            lengths=range(stream.max_length),
+        )
+        grammar = random_grammar(recipe, int(random.integers(2**62)))
+        collator = Collator(grammar_tokenizer(grammar), Vocabulary.from_symbols(grammar.symbols))
+        length = int(random.integers(max(2, stream.max_length // 3), stream.max_length, endpoint=True))
+        batch = FreshReader(grammar, Sampler(grammar, length, length), collator, self.batch_tokens)[key]
+        batch.grammar = grammar
+        return batch

@@ -1,0 +1,129 @@
+"""A small span classifier that learns from a trained one."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from chartless.decoding.decoders import Decoder, scores_in_chunks
+from chartless.encoding.batch import Batch
+from chartless.encoding.vocabulary import UNSEEN, UNTAGGED
+from chartless.errors import InputError
+from chartless.inference.compiled import compile_model, why_not_compiled
+from chartless.inference.model import SpanModel
+from chartless.inference.storage import load_model
+from chartless.lightning_modules.base import ParserModule
+from chartless.lightning_modules.optimization import OptimizerOptions
+from chartless.lightning_modules.training import TrainingModule
+from chartless.networks.encoder import EncoderOptions, rebuild_encoder
+from chartless.networks.heads import HeadOptions
+from chartless.networks.pruning import prune
+from chartless.networks.span_networks import ClassifierNetwork
+from chartless.trees.tree import Tree
+
+# The sentences on which feed-forward units are judged, and how many of them make a batch.
+_SAMPLE, _SAMPLE_BATCH = 128, 4
+# The int8 teacher runs on one thread, which is faster than torch's on up to so many.
+_MOST_THREADS_FOR_INT8 = 3
+
+
+class DistilledClassifier(ParserModule):
+    """Learns a teacher's label probabilities for every span and word, on trees and on `data.unlabelled` text.
+
+    Args:
+        teacher: A span parser's run, model folder or Hugging Face Hub id. Only training needs it.
+        encoder: The student's transformer. Without a name it is the teacher's, cut to `layers`, under its head.
+        feedforward: Cut the teacher's feed-forward layers down to so many units too.
+        gold_weight: The gold tree's share of the target, where there is one.
+        head: The span and tag heads of a named encoder. Its labels and tags are the teacher's.
+        optimizer: AdamW and its schedule.
+        decoder: How scores become trees. If unset, `confident`.
+    """
+
+    network_type = ClassifierNetwork
+    learns_from_text = True
+
+    def __init__(
+        self,
+        *,
+        teacher: str | None = None,
+        encoder: EncoderOptions = EncoderOptions(),
+        feedforward: int | None = None,
+        gold_weight: float = 0.5,
+        head: HeadOptions = HeadOptions(),
+        optimizer: OptimizerOptions = OptimizerOptions(),
+        decoder: Decoder | None = None,
+    ) -> None:
+        super().__init__(encoder=encoder, optimizer=optimizer, decoder=decoder, network_options={"head": head})
+        if not 0 <= gold_weight <= 1 or (feedforward is not None and feedforward < 1):
+            raise InputError("gold_weight must be from 0 to 1, and feedforward positive")
+        self.teacher, self.feedforward, self.gold_weight = teacher, feedforward, gold_weight
+
+    def new_model(self, trees: list[Tree]) -> SpanModel:
+        model, options = self._load_teacher(), self.encoder_options
+        assert isinstance(options, EncoderOptions)
+        if options.name is not None:
+            if self.feedforward is not None:
+                raise InputError("feedforward cuts the teacher down, so it must be null with encoder.name")
+            return self._build(model.collator.vocabulary, ())
+        if type(model.network) is not ClassifierNetwork:
+            raise InputError("only a span classifier can be cut down; name the student as model.encoder.name")
+        sample = [tree.words for tree in trees[:: -(-len(trees) // _SAMPLE)]]
+        batches = [model.collator(sample[at : at + _SAMPLE_BATCH]) for at in range(0, len(sample), _SAMPLE_BATCH)]
+        prune(model.network.encoder, options, self.feedforward, batches)
+        # Built anew from its configuration, as loading will build it.
+        encoder = rebuild_encoder(model.network.encoder.describe(), eager=False)
+        encoder.load_state_dict(model.network.encoder.state_dict())
+        encoder.transformer.name_or_path = model.provenance.encoder or ""
+        model.network.encoder = encoder
+        model.network.train()
+        return replace(model, decoder=self.default_decoder)
+
+    def new_grammar_model(self, grammar: Any) -> SpanModel:
+        raise InputError("distillation needs a treebank, not a grammar")
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        teacher, index = self._teacher, batch.index
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            taught = teacher.network(teacher.collator(batch.sentences).to(self.device))
+        features, gold = self.network(batch), batch.gold_labels()
+        # Text has no gold tags, and its spans are not known to be null.
+        is_text = torch.tensor([tree.tags[0] == UNTAGGED for tree in batch.trees], device=self.device)
+        gold.masked_fill_(is_text[index.sentence[index.spans.first]], UNSEEN)
+        loss = 0.0 if features.tags is None else self._loss(features.tags, taught.tags, batch.gold_tags)
+        for chunk, scores in scores_in_chunks(lambda spans: self.network.head(features.boundaries, spans), index):
+            with torch.no_grad():
+                wanted = teacher.network.head(taught.boundaries, index.spans.select(chunk))
+            loss = loss + self._loss(scores, wanted, gold[chunk])
+        return torch.as_tensor(loss) / len(batch.gold_tags)
+
+    def _loss(self, scores: Tensor, taught: Tensor, gold: Tensor) -> Tensor:
+        """Return the summed cross-entropy against a mixture of the teacher's probabilities and the gold label."""
+        share = (gold != UNSEEN)[:, None] * self.gold_weight
+        target = (taught.float().softmax(-1) * (1 - share)).scatter_add_(1, gold.clamp(min=0)[:, None], share)
+        return F.cross_entropy(scores, target, reduction="sum")
+
+    @cached_property
+    def _teacher(self) -> SpanModel:
+        model = self._load_teacher()
+        if model.collator.vocabulary != self.model.collator.vocabulary:
+            raise InputError(f"the teacher {self.teacher} has other labels or tags than the student")
+        model.network.to(self.device).eval().fix_for_parsing()
+        if torch.get_num_threads() > _MOST_THREADS_FOR_INT8 or why_not_compiled(model, self.device):
+            return model
+        return compile_model(model, int8=True)
+
+    def _load_teacher(self) -> SpanModel:
+        if self.teacher is None:
+            raise InputError("distillation needs a trained parser as --model.teacher")
+        model = load_model(self.teacher)
+        if not model.network.gives_probabilities:
+            raise InputError(f"the teacher {self.teacher} is a chart parser, which gives no probabilities to learn")
+        return model
+
+    def _check_continuation(self, stored: dict[str, Any]) -> None:
+        # The labels are the teacher's, so the trees may well have others.
+        TrainingModule._check_continuation(self, stored)

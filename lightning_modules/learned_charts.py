@@ -1,0 +1,115 @@
+"""Models of a grammar that fill a chart: with learned rule weights, or from the grammar itself."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from chartless.decoding.decoders import Decoder
+from chartless.encoding.batch import Batch, Collator
+from chartless.encoding.vocabulary import Vocabulary
+from chartless.errors import InputError
+from chartless.inference.model import SpanModel
+from chartless.lightning_modules.base import ParserModule
+from chartless.lightning_modules.optimization import OptimizerOptions
+from chartless.networks.grammar_reader import GrammarReaderNetwork, ReaderOptions
+from chartless.networks.learned_chart import LearnedChartNetwork, LearnedChartOptions
+from chartless.networks.lexicons import GivenGrammar, LearnedLexicon, grammar_tokenizer
+from chartless.networks.words import Encoder
+from chartless.pcfg.grammar import Grammar
+from chartless.trees.tree import Tree
+
+_CHART_OPTIMIZER = OptimizerOptions(lr=0.05, head_lr=0.01, betas=(0.9, 0.999), schedule="linear", warmup_steps=10)
+_READER_OPTIMIZER = OptimizerOptions(lr=0.02, schedule="linear", warmup_steps=10)
+
+
+class TableModule(ParserModule):
+    """A subclass gives its encoder and its summed loss."""
+
+    def new_model(self, trees: list[Tree]) -> SpanModel:
+        raise InputError(f"{type(self).__name__} learns a grammar's binary trees; give --data.grammar, not a treebank")
+
+    def new_grammar_model(self, grammar: Grammar) -> SpanModel:
+        collator = Collator(grammar_tokenizer(grammar), Vocabulary.from_symbols(grammar.symbols))
+        network = self.network_type.build(self._new_encoder(grammar), collator.vocabulary, self.network_options)
+        return SpanModel(network, collator, self.default_decoder)
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False):
+            # A batch of single words uses no rule, and DDP wants a gradient for every weight.
+            unused = sum(weight.sum() for weight in self.parameters()) * 0
+            return self._summed_loss(batch) / len(batch.gold_tags) + unused
+
+    def _new_encoder(self, grammar: Grammar) -> Encoder:
+        raise NotImplementedError
+
+    def _summed_loss(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+
+class LearnedChart(TableModule):
+    """Learns a weight for every possible rule from CKY's parses, and reads spans off the gradient of its chart.
+
+    Args:
+        chart: Whether each span tries all its splits or a few.
+        optimizer: AdamW and its schedule. `lr` is for the words' scores, and `head_lr` for the rest.
+        decoder: How scores become trees. If unset, `confident`.
+    """
+
+    network_type = LearnedChartNetwork
+
+    def __init__(
+        self,
+        *,
+        chart: LearnedChartOptions = LearnedChartOptions(),
+        optimizer: OptimizerOptions = _CHART_OPTIMIZER,
+        decoder: Decoder | None = None,
+    ) -> None:
+        super().__init__(encoder=None, optimizer=optimizer, decoder=decoder, network_options={"chart": chart})
+
+    def _new_encoder(self, grammar: Grammar) -> Encoder:
+        subwords = grammar_tokenizer(grammar).backend.get_vocab_size()
+        return LearnedLexicon(subwords=subwords, symbols=len(grammar.symbols))
+
+    def _summed_loss(self, batch: Batch) -> Tensor:
+        loss: Tensor = self.network.loss(batch)
+        return loss
+
+
+class GrammarReader(TableModule):
+    """Parses by whatever grammar it is given. Train it on `data.train_grammars`.
+
+    Args:
+        reader: The sizes of its messages.
+        optimizer: AdamW and its schedule.
+        decoder: How scores become trees. If unset, `confident`.
+    """
+
+    network_type = GrammarReaderNetwork
+    reads_grammars = True
+
+    def __init__(
+        self,
+        *,
+        reader: ReaderOptions = ReaderOptions(),
+        optimizer: OptimizerOptions = _READER_OPTIMIZER,
+        decoder: Decoder | None = None,
+    ) -> None:
+        super().__init__(encoder=None, optimizer=optimizer, decoder=decoder, network_options={"reader": reader})
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self._grammar:
+            checkpoint["state_dict"] |= self.network.encoder.state_dict(prefix="network.encoder.")
+
+    def _check_data(self) -> None:
+        if self._grammar:
+            self.model.use_grammar(self._grammar)
+
+    def _new_encoder(self, grammar: Grammar) -> Encoder:
+        return GivenGrammar.of(grammar)
+
+    def _summed_loss(self, batch: Batch) -> Tensor:
+        grammar = self.network.grammar if batch.grammar is None else GivenGrammar.of(batch.grammar).to(self.device)
+        loss: Tensor = self.network.loss(batch, grammar)
+        return loss

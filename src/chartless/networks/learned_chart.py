@@ -1,0 +1,67 @@
+"""Rule weights that are learned inside a differentiable chart, whose gradient is the parse."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from chartless.encoding.batch import Batch
+from chartless.encoding.vocabulary import Vocabulary
+from chartless.errors import InputError
+from chartless.networks.chart_tables import Derivations, TableNetwork
+from chartless.networks.inside_outside import InsideOutside, LogPartition
+from chartless.networks.lexicons import SCORE_SCALE
+from chartless.networks.splits import Shortlists, SplitChooser
+from chartless.networks.words import Encoder
+
+# Every triple of symbols has a weight, which every span multiplies.
+_MOST_SYMBOLS = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnedChartOptions:
+    """How much of the chart is filled.
+
+    Args:
+        splits: Each span tries only so many splits, which a small network chooses, and the cost is quadratic in a
+            sentence's length. If null it tries them all, and the cost is cubic.
+    """
+
+    splits: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.splits is not None and self.splits < 2:
+            raise InputError(f"chart.splits must be null or at least 2, not {self.splits}")
+
+
+class LearnedChartNetwork(TableNetwork):
+    """A weight for every possible rule. A tree's probability is proportional to the exponential of their sum."""
+
+    family = "learned-chart"
+    option_types: ClassVar[dict[str, type]] = {"chart": LearnedChartOptions}
+    max_words = 500
+
+    def __init__(self, encoder: Encoder, vocabulary: Vocabulary, *, chart: LearnedChartOptions) -> None:
+        super().__init__(encoder, vocabulary)
+        if (symbols := encoder.width) > _MOST_SYMBOLS:
+            raise InputError(f"the grammar has {symbols} symbols, and a learned chart takes {_MOST_SYMBOLS}")
+        self.rules = nn.Parameter(torch.zeros(symbols, symbols, symbols))
+        self.chooser = None if chart.splits is None else SplitChooser(symbols, chart.splits)
+
+    def marginals(self, batch: Batch) -> Tensor:
+        return self._fill(self.word_scores(batch), batch).gradient(torch.ones_like(batch.lengths))[0]
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Return the gold trees' negative log-probability given their words, plus any loss of the chooser, summed."""
+        words, rules, gold = self.word_scores(batch), self.rules * SCORE_SCALE, Derivations.of(batch)
+        filled, index = self._fill(words, batch, gold), batch.index
+        loss: Tensor = LogPartition.apply(words, rules, filled).sum().to(words.dtype)
+        loss = loss - words[index.sentence, index.position, batch.gold_tags].sum()
+        loss = loss - rules[gold.parent, gold.left, gold.right].sum()
+        return loss if self.chooser is None else loss + self.chooser.loss(filled.chart, batch.lengths, gold)
+
+    @torch.no_grad()
+    def _fill(self, words: Tensor, batch: Batch, gold: Derivations | None = None) -> InsideOutside:
+        choose = None if self.chooser is None else Shortlists(self.chooser, batch.lengths, gold)
+        return InsideOutside(words, self.rules * SCORE_SCALE, batch.lengths, choose)
