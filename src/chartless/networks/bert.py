@@ -1,5 +1,6 @@
 """BERT and RoBERTa with no padding outside attention, on parameters named as in `transformers`."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ _PLAIN = {
     "is_decoder": False,
     "add_cross_attention": False,
 }
+# Rows are padded together if their lengths differ by less than this factor.
+_LIKE_LENGTH = 1.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +68,11 @@ def read_unpadded(
     transformer: Any, shape: BertShape, batch: Batch, dropout: float = 0.0, attention_dropout: float = 0.0
 ) -> Tensor:
     """Return the last layer's `(words, width)`."""
-    states = F.dropout(embed(transformer.embeddings, shape, batch), dropout)
+    states = quick_dropout(embed(transformer.embeddings, shape, batch), dropout)
+    attention = _Attention(batch.mask, shape.heads, attention_dropout)
     for number, layer in enumerate(transformer.encoder.layer, 1):
-        mixed = _attend(layer.attention.self, states, batch.mask, shape, attention_dropout)
+        own = layer.attention.self
+        mixed = attention(*(_linear(each, states) for each in (own.query, own.key, own.value)))
         if number == shape.layers:
             # Nothing reads the other subwords any more.
             kept = unpadded_positions(batch)
@@ -77,19 +82,53 @@ def read_unpadded(
     return states
 
 
-def _attend(own: Any, states: Tensor, mask: Tensor, shape: BertShape, dropout: float) -> Tensor:
-    # Padding repeats the subword before it, which the mask then hides.
-    sources, real = mask.flatten().cumsum(0) - 1, mask.flatten().nonzero().squeeze(1)
-    query, key, value = (
-        _linear(each, states).index_select(0, sources).view(*mask.shape, shape.heads, -1).transpose(1, 2)
-        for each in (own.query, own.key, own.value)
-    )
-    mixed = F.scaled_dot_product_attention(query, key, value, mask[:, None, None], dropout)
-    return mixed.transpose(1, 2).reshape(-1, shape.width).index_select(0, real)
+def quick_dropout(values: Tensor, rate: float) -> Tensor:
+    """Drop values as torch does, but by 16 random bits each. On a CPU, torch draws a whole number for every one."""
+    if not rate:
+        return values
+    dropped = min(round(rate * 2**16), 2**16 - 1)
+    bits = values.new_empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    factors = bits[: values.numel()].view(values.shape).to(torch.float32).ge_(dropped - 2**15)
+    return values * factors.mul_(2**16 / (2**16 - dropped)).to(values.dtype)
+
+
+class _Attention:
+    """Self-attention within rows that lie one after another. Only rows of like length are padded together."""
+
+    def __init__(self, mask: Tensor, heads: int, dropout: float) -> None:
+        lengths = mask.sum(1)
+        starts, groups = lengths.cumsum(0) - lengths, (lengths.log() / math.log(_LIKE_LENGTH)).long()
+        self._heads, self._dropout = heads, dropout
+        self._masks, sources, real = [], [], []
+        for group in groups.unique():
+            own = mask[groups == group][:, None, None, : int(lengths[groups == group].max())]
+            # Padding repeats its row's last subword, which the mask then hides.
+            subwords = starts[groups == group, None, None] + own[:, 0].cumsum(-1) - 1
+            sources.append((subwords * heads + torch.arange(heads, device=mask.device)[:, None]).flatten())
+            real.append(own[:, 0].expand(-1, heads, -1).flatten())
+            self._masks.append(own)
+        self._sizes, self._sources, places = list(map(len, sources)), torch.cat(sources), torch.cat(real).nonzero()[:, 0]
+        self._places = torch.empty_like(places).index_put_((self._sources[places],), places)
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        """Mix by the queries, keys and values, all `(subwords, width)`."""
+        size = inputs[0].shape[1] // self._heads
+        padded = (each.view(-1, size).index_select(0, self._sources).split(self._sizes) for each in inputs)
+        mixed = []
+        for mask, *parts in zip(self._masks, *padded, strict=True):
+            query, key, value = (each.view(len(mask), self._heads, -1, size) for each in parts)
+            if self._dropout:
+                # On a CPU the fused kernel takes no dropout, and its fallback is slower than this.
+                scores = torch.add(mask.to(query.dtype).log(), query @ key.mT, alpha=size**-0.5)
+                output = quick_dropout(scores.softmax(-1), self._dropout).to(value.dtype) @ value
+            else:
+                output = F.scaled_dot_product_attention(query, key, value, mask)
+            mixed.append(output.reshape(-1, size))
+        return torch.cat(mixed).index_select(0, self._places).view(inputs[0].shape)
 
 
 def _residual(output: Any, states: Tensor, update: Tensor, shape: BertShape, dropout: float) -> Tensor:
-    return _normalize(output.LayerNorm, states + F.dropout(_linear(output.dense, update), dropout), shape)
+    return _normalize(output.LayerNorm, states + quick_dropout(_linear(output.dense, update), dropout), shape)
 
 
 def _linear(dense: Any, states: Tensor) -> Tensor:
