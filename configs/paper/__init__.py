@@ -21,6 +21,11 @@ def cell_names() -> list[str]:
     return list(_stacks("cells"))
 
 
+def grammar_file(rules: int) -> Path:
+    """Return the yardstick grammar of 100, 400 or 800 binary rules."""
+    return _FOLDER / f"rules{rules}.pcfg"
+
+
 def merged_file(cell: str) -> Path:
     """Return a file in the cache folder that holds a cell's stack as one LightningCLI config."""
     settings: dict[str, Any] = {}

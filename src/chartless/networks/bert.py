@@ -107,7 +107,11 @@ class _Attention:
             sources.append((subwords * heads + torch.arange(heads, device=mask.device)[:, None]).flatten())
             real.append(own[:, 0].expand(-1, heads, -1).flatten())
             self._masks.append(own)
-        self._sizes, self._sources, places = list(map(len, sources)), torch.cat(sources), torch.cat(real).nonzero()[:, 0]
+        self._sizes, self._sources, places = (
+            list(map(len, sources)),
+            torch.cat(sources),
+            torch.cat(real).nonzero()[:, 0],
+        )
         self._places = torch.empty_like(places).index_put_((self._sources[places],), places)
 
     def __call__(self, *inputs: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from chartless.errors import InputError
-from chartless.reproduce import pcfg_tables, rnng_tables, speed_tables, treebank_tables
+from chartless.reproduce import beyond_tables, pcfg_tables, rnng_tables, speed_tables, treebank_tables
 from chartless.reproduce.cells import Plan, Table
 from chartless.reproduce.treebanks import OPEN
 
@@ -17,6 +17,7 @@ TABLES: dict[str, Table] = {
     "12": treebank_tables.TABLE_12,
     "13": pcfg_tables.Pretraining(),
     "pcfg-trials": pcfg_tables.Trials(),
+    "learned-charts": beyond_tables.LearnedCharts(),
     "rnng-parsing": rnng_tables.PARSING,
     "rnng-perplexity": rnng_tables.PERPLEXITY,
     "rnng-ablations": rnng_tables.ABLATIONS,

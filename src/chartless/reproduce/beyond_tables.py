@@ -1,0 +1,44 @@
+"""Our own models of the three yardstick grammars, beside the best of Khalighinejad et al."""
+
+from collections.abc import Iterator
+
+from chartless.configs.paper import grammar_file
+from chartless.reproduce.cells import Cell, Plan, Table, configs
+from chartless.reproduce.grids import Grid, beside, figure, training_time
+from chartless.reproduce.records import Records
+
+_PUBLISHED = {100: "99.06", 400: "91.07", 800: "81.78"}
+# Each model's name in the table, its grammars, and the most core-minutes that it may take. Its config ends it sooner.
+_MODELS = {
+    "chart": ("Learned chart", (100, 400, 800), 30),
+    "splits": ("4 learned splits", (400, 800), 120),
+}
+
+
+def chart_arguments(model: str, rules: int) -> list[str]:
+    return [*configs(f"pcfg-learned-{model}"), "--data.grammar", str(grammar_file(rules))]
+
+
+class LearnedCharts(Table):
+    title = "Beyond the paper: learned charts, with every split or with four"
+    note = "F1 is that of the T - 1 best spans, and for longer sentences that of repaired trees."
+    scales = ("cpu",)
+
+    def jobs(self, plan: Plan) -> Iterator[Cell]:
+        for model, (_, grammars, minutes) in _MODELS.items():
+            for rules in grammars:
+                arguments = chart_arguments(model, rules)
+                yield Cell(name=f"learned-{model}-{rules}", arguments=arguments, minutes=minutes, tested=True)
+
+    def parts(self, plan: Plan, records: Records) -> dict[str, Grid]:
+        rows = []
+        for model, (title, grammars, _) in _MODELS.items():
+            for rules in grammars:
+                cell = f"learned-{model}-{rules}"
+                row = [f"{title}, {rules} rules", beside(figure(records, cell, "test_raw_f1"), _PUBLISHED[rules])]
+                row += [figure(records, cell, f"test_{key}") for key in ("f1", "31-40_f1", "41-60_f1")]
+                row += [figure(records, cell, "test_delta_lp", ".3f")]
+                row += [figure(records, cell, key, ",.0f") for key in ("parameters", "sentences")]
+                rows.append([*row, training_time(records, cell)])
+        figures = ["F1", "Repaired", "31-40 words", "41-60 words", "Δlp", "Parameters", "Sentences", "Training"]
+        return {"accuracy": Grid(["Model, grammar", *figures], rows)}
