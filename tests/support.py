@@ -24,6 +24,7 @@ from chartless.lightning_modules import (
     Transformer,
     TransformerOptions,
 )
+from chartless.native.programs import is_supported
 from chartless.pcfg.grammar import Grammar
 from chartless.trees.reading import numbered_trees
 from chartless.trees.tree import Span, Tree
@@ -36,6 +37,7 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the treebanks in 
 # Where the model tests train.
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA GPU")
+needs_kernels = pytest.mark.skipif(not is_supported(), reason="needs an x86 CPU with AVX2")
 
 OWLS = "(TOP (S (NP (NNS Owls)) (VP (VBP hunt))))"
 FEW_TREES = """\

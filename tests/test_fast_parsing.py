@@ -1,0 +1,135 @@
+"""The parser's fast paths against the plain one."""
+
+import json
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from chartless import Constraints, InputError, Parser, read_trees
+from chartless.inference import parser as parser_module
+from chartless.inference.storage import load_model, save_model
+from chartless.metrics import SpanF1
+from support import FEW_TREES, needs_kernels, tiny_module, toy_treebank, trees_of
+
+pytestmark = needs_kernels
+SENTENCES = [tree.words for tree in trees_of(toy_treebank(150, 7))]
+
+
+def load(run, **options):
+    return Parser.from_pretrained(run, device="cpu", **options)
+
+
+@pytest.fixture
+def plain():
+    """Give a parser that runs `transformers` on padded batches, and scores every span in torch."""
+
+    def make(run, **options):
+        model = load_model(run)
+        model.network.encoder.shape = None
+        return Parser(model, device="cpu", precision="fp32", **options)
+
+    return make
+
+
+@pytest.fixture
+def two_threads():
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize("model", ["SpanClassifier", "ChartParser"])
+@pytest.mark.parametrize("decoder", ["greedy", "confident", "cky"])
+def test_compiled_fp32_gives_the_plain_trees_and_probabilities(runs, plain, model, decoder):
+    sentences = [*SENTENCES, [], ["the", "old", "owl"] * 200]
+    fast, slow = load(runs(model), precision="fp32", decoder=decoder), plain(runs(model), decoder=decoder)
+    assert (fast._compiled is None, slow._compiled is None) == (False, True)
+    for one, other in zip(fast.parse(sentences), slow.parse(sentences), strict=True):
+        assert one == other
+        assert one.probabilities == (other.probabilities and pytest.approx(other.probabilities, abs=1e-4))
+        assert one.confidence == (other.confidence and pytest.approx(other.confidence, abs=1e-4))
+
+
+@pytest.mark.parametrize("model", ["SpanClassifier", "ChartParser"])
+def test_int8_gives_nearly_the_plain_trees_and_the_same_in_any_batch(runs, plain, model):
+    trees, agreement = load(runs(model), precision="int8").parse(SENTENCES), SpanF1()
+    agreement.update(trees, plain(runs(model)).parse(SENTENCES))
+    assert agreement.compute()["f1"] > 98
+    assert trees == load(runs(model), precision="int8", batch_tokens=1).parse(SENTENCES)
+
+
+def test_every_search_sees_the_same_scores_in_int8(runs):
+    parser = load(runs(), precision="int8", decoder="cky")
+    trees = parser.parse(SENTENCES[:20])
+    assert [best for best, *_ in parser.parse_k_best(SENTENCES[:20], 2)] == trees
+    assert parser.parse(SENTENCES[:20], constraints=[Constraints()] * 20) == trees
+
+
+def test_a_wide_head_runs_in_int8_too(tmp_path):
+    trees = trees_of(FEW_TREES)
+    module = tiny_module("classifier-extras", encoder={"width": 128})
+    save_model(module.new_model(trees), tmp_path / "model")
+    exact, rough = (load(tmp_path / "model", precision=each) for each in ("fp32", "int8"))
+    assert type(rough._compiled.network.head.neighbours).__name__ == "NativeLinear"
+    one, other = (torch.tensor(each.span_chart(trees[1].words).probabilities) for each in (exact, rough))
+    assert not torch.equal(one, other)
+    torch.testing.assert_close(one, other, rtol=0.1, atol=0)
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_threads_change_no_tree_and_leave_torchs_setting_alone(runs, plain):
+    parser, wanted = load(runs(), precision="fp32", batch_tokens=100), plain(runs()).parse(SENTENCES)
+    assert parser.parse(SENTENCES) == wanted
+    with ThreadPoolExecutor(1) as pool:
+        assert (torch.get_num_threads(), pool.submit(torch.get_num_threads).result()) == (2, 2)
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(parser.parse, [SENTENCES] * 3)) == [wanted] * 3
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "chosen"), [({}, "int8"), ({"avx512_bf16": True}, "int8"), ({"amx_bf16": True}, "bf16")]
+)
+def test_the_default_is_picked_from_the_hardware(runs, monkeypatch, capabilities, chosen):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    assert load(runs()).precision == chosen
+    assert load(runs("GradientDecoding")).precision == "fp32"
+
+
+def test_without_the_kernels_parsing_falls_back_and_int8_is_refused(cli, runs, pcfg_runs, monkeypatch):
+    for run, cause in ((runs("GradientDecoding"), "a span classifier"), (pcfg_runs(), "a BERT or RoBERTa")):
+        result = cli("parse", run, "--precision", "int8", "--device", "cpu", stdin="owl")
+        assert (result.status, f"int8 needs {cause}" in result.err) == (2, True)
+    pickled, wanted = pickle.dumps(load(runs(), precision="int8")), load(runs(), precision="fp32").parse(SENTENCES)
+    monkeypatch.setattr(parser_module, "why_not_compiled", lambda *_: "an x86 CPU with AVX2")
+    moved = pickle.loads(pickled)
+    assert (moved.precision, moved.parse(SENTENCES)) == ("fp32", wanted)
+    with pytest.raises(InputError, match="int8 needs an x86 CPU"):
+        load(runs(), precision="int8")
+
+
+def test_an_int8_parser_saves_its_exact_weights(runs, tmp_path):
+    load(runs(), precision="int8").save_pretrained(tmp_path / "copy")
+    for name in ("model.safetensors", "encoder.json"):
+        assert (tmp_path / "copy" / name).read_bytes() == (runs() / "model" / name).read_bytes()
+
+
+def test_a_vocabulary_beyond_the_weights_raises_and_never_reaches_a_kernel(runs):
+    parser = load(runs(), precision="int8")
+    parser._model.collator.tokenizer._cache["owl"] = [10**6]
+    with pytest.raises(IndexError):
+        parser.parse([["owl"]])
+
+
+def test_parsing_with_a_bert_imports_neither_transformers_nor_numba(runs, toy):
+    code = (
+        "import json, sys, chartless; "
+        "parser = chartless.Parser.from_pretrained(sys.argv[1], device='cpu', precision='int8'); "
+        "print(json.dumps([str(parser.parse([sys.argv[2:]])[0]), [*{'transformers', 'numba'} & {*sys.modules}]]))"
+    )
+    words = next(read_trees(toy / "dev.trees")).words
+    printed = subprocess.run([sys.executable, "-c", code, runs(), *words], capture_output=True, check=True).stdout
+    assert json.loads(printed) == [str(load(runs(), precision="int8").parse([words])[0]), []]

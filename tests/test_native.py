@@ -1,0 +1,167 @@
+"""The compiled kernels, each against plain torch."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from chartless.encoding.batch import Collator
+from chartless.encoding.spans import SpanIndex
+from chartless.encoding.subwords import SubwordTokenizer
+from chartless.encoding.vocabulary import Vocabulary
+from chartless.native import functions
+from chartless.native.bert import NativeBert
+from chartless.native.code import LANES
+from chartless.native.heads import NativeLinear, Screen
+from chartless.native.int8 import Int8Linear
+from chartless.native.linear import Linear
+from chartless.native.programs import Program
+from chartless.networks.bert import StoredBert, quick_dropout
+from chartless.networks.encoder import WordEncoder
+from chartless.networks.heads import ConcatenationHead, HeadOptions
+from chartless.networks.words import at_words
+from support import needs_kernels
+
+COLLATOR = Collator(SubwordTokenizer.from_words(["a", "a", "owl", "owl", "b"], 40), Vocabulary(("",), ()))
+SENTENCES = st.lists(
+    st.lists(st.sampled_from(["a", "owl", "bbb", "lowbow"]), min_size=1, max_size=30), min_size=1, max_size=7
+)
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_without_gradients():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def relative_error(found, wanted):
+    return float((found - wanted).norm() / wanted.norm())
+
+
+@needs_kernels
+@pytest.mark.parametrize(
+    ("name", "oracle", "low", "high"), [("gelu", F.gelu, -30, 30), ("exp", torch.exp, -200, 0)], ids=["gelu", "exp"]
+)
+def test_functions_are_as_precise_as_float32(name, oracle, low, high):
+    def write(code, numbers, count):
+        for at in code.loop(0, count, LANES):
+            numbers[at] = getattr(functions, name)(numbers.load(at))
+
+    numbers = torch.linspace(low, high, 4_000 * LANES)
+    wanted = oracle(numbers.double())
+    Program(write, "floats", "count")(numbers, len(numbers))
+    torch.testing.assert_close(numbers.double(), wanted, rtol=1e-6, atol=1.5e-6)
+
+
+@needs_kernels
+def test_a_kernel_refuses_a_tensor_that_it_would_misread():
+    program = Program(lambda code, numbers: None, "floats")
+    for wrong in (torch.zeros(4, dtype=torch.bfloat16), torch.zeros(4, 4).T):
+        with pytest.raises(TypeError, match="contiguous floats"):
+            program(wrong)
+
+
+@needs_kernels
+@pytest.mark.parametrize(("linear", "tolerance"), [(Linear, 1e-6), (Int8Linear, 0.025)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(16, 1), (128, 16), (304, 37)])
+def test_a_linear_layer_matches_torchs_and_no_row_depends_on_another(linear, tolerance, inputs, outputs):
+    layer = torch.nn.Linear(inputs, outputs, bias=outputs > 1)
+    native, rows = NativeLinear(layer, linear), torch.randn(200, inputs) * torch.logspace(-3, 3, 200)[:, None]
+    whole = native(rows)
+    for part in (slice(0, 60), slice(140, 200)):
+        assert relative_error(whole[part], layer(rows[part])) < tolerance
+    for count in (1, 5, 6, 7, 96, 97):
+        assert torch.equal(native(rows[-count:]), whole[-count:])
+
+
+@needs_kernels
+def test_int8_cannot_overflow_even_where_a_row_is_parallel_to_the_weights():
+    """That is where the Cauchy-Schwarz bound is tight. Sparse rows reach the bound on single products instead."""
+    sizes = torch.cat([torch.ones(1, 256), torch.rand(15, 256) ** torch.arange(15)[:, None]])
+    sparse = (torch.arange(256) < torch.arange(1, 17)[:, None]).float()
+    weights = torch.cat([sizes, sizes * torch.randn(16, 256).sign(), sparse, -sparse])
+    layer = torch.nn.Linear(256, len(weights), bias=False)
+    layer.weight.copy_(weights)
+    rows = torch.cat([weights, -weights, torch.zeros(1, 256)])
+    errors = (NativeLinear(layer, Int8Linear)(rows) - layer(rows)).abs()
+    assert (errors <= 0.03 * rows.norm(dim=1)[:, None] * weights.norm(dim=1)).all()
+
+
+@pytest.fixture(scope="module", params=["bert", "roberta"])
+def encoder(request):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "num_attention_heads": 2, "num_hidden_layers": 3, "intermediate_size": 144}
+    config = transformers.AutoConfig.for_model(
+        request.param, vocab_size=20, max_position_embeddings=41, pad_token_id=0, **sizes
+    )
+    built = WordEncoder(transformers.AutoModel.from_config(config, add_pooling_layer=False)).eval()
+    for weight in built.parameters():
+        torch.nn.init.normal_(weight, float(weight.ndim == 1) / 2, 0.15)
+    return built
+
+
+def padded_states(encoder, batch):
+    return at_words(encoder.transformer(input_ids=batch.subwords, attention_mask=batch.mask).last_hidden_state, batch)
+
+
+@settings(max_examples=15)
+@given(sentences=SENTENCES)
+def test_the_unpadded_encoders_match_that_of_transformers(encoder, sentences):
+    batch, stored = COLLATOR(sentences), StoredBert(encoder.describe(), encoder.shape)
+    stored.load_state_dict(encoder.state_dict())
+    for ours in (encoder, stored):
+        torch.testing.assert_close(ours(batch), padded_states(encoder, batch))
+
+
+@pytest.mark.parametrize("attention_dropout", [0.0, 1e-9], ids=["fused", "written out"])
+def test_unpadded_training_has_the_gradients_of_transformers(encoder, attention_dropout, monkeypatch):
+    batch = COLLATOR([["owl"] * 50, ["a"], ["lowbow", "a", "bbb"], ["a"] * 11])
+    monkeypatch.setattr(encoder, "training", True)
+    monkeypatch.setattr(encoder.transformer.config, "hidden_dropout_prob", 0.0)
+    monkeypatch.setattr(encoder.transformer.config, "attention_probs_dropout_prob", attention_dropout)
+    with torch.enable_grad():
+        ours, theirs = (
+            torch.autograd.grad(states.sin().sum(), list(encoder.parameters()))
+            for states in (encoder(batch), padded_states(encoder, batch))
+        )
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_in_every_place_and_keeps_the_mean(rate):
+    kept = quick_dropout(torch.ones(50_001, 4), rate)
+    torch.testing.assert_close((kept == 0).float().mean(0), torch.full((4,), rate), rtol=0, atol=0.01)
+    torch.testing.assert_close(kept.max(), torch.tensor(1 / (1 - rate)), rtol=1e-3, atol=0)
+
+
+@needs_kernels
+@pytest.mark.parametrize(("linear", "tolerance"), [(Linear, 1e-5), (Int8Linear, 0.04)])
+@settings(max_examples=15)
+@given(sentences=SENTENCES)
+def test_the_compiled_encoder_matches_transformers_whatever_the_batch(encoder, linear, tolerance, sentences):
+    native, batch = NativeBert(encoder.transformer, encoder.shape, linear), COLLATOR(sentences)
+    states = native(batch)
+    assert relative_error(states, padded_states(encoder, batch)) < tolerance
+    assert torch.equal(states, torch.cat([native(COLLATOR([words])) for words in sentences]))
+
+
+@needs_kernels
+@pytest.mark.parametrize(("linear", "tolerance"), [(Linear, 1e-5), (Int8Linear, 0.02)])
+@pytest.mark.parametrize(("labels", "lengths"), [(2, 0), (17, 5), (40, 64)])
+def test_the_screen_misses_no_phrase_and_counts_as_the_head_does(linear, tolerance, labels, lengths):
+    head = ConcatenationHead(32, labels, HeadOptions(width=48, length_embeddings=lengths))
+    for weight in head.parameters():
+        torch.nn.init.normal_(weight, 0, 0.4)
+    index, sizes = SpanIndex(torch.tensor([1, 30, 7])), torch.arange(labels) % 3 + (torch.arange(labels) > 0)
+    boundaries = head.project(torch.randn(38, 32), index)
+    scores = head(boundaries, index.spans)
+    head.output.bias[0] += (scores[:, 1:].amax(1) - scores[:, 0]).quantile(0.9)
+    scores = head(boundaries, index.spans)
+    among, expected = Screen(head, sizes.tolist(), linear)(boundaries, index)
+    assert {*scores.argmax(1).nonzero()[:, 0].tolist()} < {*among.tolist()}
+    assert len(among) < len(index) / 2
+    counts = torch.zeros(3).index_add(0, index.sentence[index.spans.first], scores.softmax(1) @ sizes.float())
+    assert relative_error(expected, counts) < tolerance
