@@ -126,5 +126,7 @@ def test_a_wrong_call_is_explained(distil, runs, teacher, flags, cause):
 
 
 def test_other_models_refuse_unlabelled_text(cli, toy, tmp_path):
-    result = cli("fit", "--config", toy / "tiny.yaml", "--data.unlabelled", toy / "dev.trees", "--output", tmp_path / "r")
+    result = cli(
+        "fit", "--config", toy / "tiny.yaml", "--data.unlabelled", toy / "dev.trees", "--output", tmp_path / "r"
+    )
     assert (result.status, "data.unlabelled is for distillation" in result.err) == (2, True)

@@ -113,7 +113,9 @@ def test_the_loss_is_the_gold_trees_conditional_log_probability(seed, sentences)
     module = new_module(LearnedChart, grammar)
     with torch.no_grad():
         module.network.encoder.scores[-3:] = torch.tensor(log_of(grammar.lexicon)).clamp(min=-60) / 100
-        module.network.rules.fill_(-0.6)[tuple(grammar.rules.T)] = torch.tensor(grammar.probabilities).float().log() / 100
+        module.network.rules.fill_(-0.6)[tuple(grammar.rules.T)] = (
+            torch.tensor(grammar.probabilities).float().log() / 100
+        )
     everything = [all_parses(grammar, tree.words) for tree in trees]
     wanted = sum(math.log(sum(parses.values()) / parses[tree]) for tree, parses in zip(trees, everything, strict=True))
     batch = module.model.collator([tree.words for tree in trees], trees)

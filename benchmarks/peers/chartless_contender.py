@@ -28,6 +28,7 @@ class Chartless(Contender):
         word_encoder, self._tokenizer = new_encoder(EncoderOptions(name=encoder, pretrained=False), (), eager=False)
         self.network = module.network_type.build(word_encoder, self._vocabulary, module.network_options).to(device)
         module.adopt(self._model())
+        self._loaded: Parser | None = None
 
     def _model(self) -> SpanModel:
         # A new tokenizer has an empty cache of words. A full one would flatter every pass after the first.
@@ -37,10 +38,15 @@ class Chartless(Contender):
     def set_biases(self, null: float, labels: Sequence[float]) -> None:
         self.network.head.output.bias.data.copy_(torch.tensor([null, *labels]))
 
-    def parse(self, sentences: list[Words], precision: str, batch_tokens: int) -> list[Tree]:
-        parser = Parser(
+    def load(self, precision: str, batch_tokens: int) -> None:
+        self._loaded = Parser(
             self._model(), device=self.device, precision=cast(Precision, precision), batch_tokens=batch_tokens
         )
+
+    def parse(self, sentences: list[Words], precision: str, batch_tokens: int) -> list[Tree]:
+        if self._loaded is None:
+            self.load(precision, batch_tokens)
+        parser, self._loaded = cast(Parser, self._loaded), None
         return list(parser.parse(sentences))
 
     def count_phrases(self, tree: Tree) -> int:

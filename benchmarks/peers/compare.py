@@ -40,6 +40,8 @@ from results import Row, markdown
 from workloads import make_workload
 
 from chartless import read_trees
+from chartless.inference.hardware import choose_device, choose_precision
+from chartless.native.programs import is_supported
 
 ENCODERS = ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"]
 PEERS = ["benepar", "supar"]
@@ -57,9 +59,10 @@ def read_options() -> argparse.Namespace:
     add("--peers", nargs="+", choices=PEERS, default=PEERS)
     add("--peers-python", default=sys.executable, help="the peers' interpreter (default: this one)")
     add("--peers-path", help="the peers' PYTHONPATH")
-    add("--precisions", nargs="+", choices=["fp32", "bf16"], default=["fp32", "bf16"], help="the peers stay in fp32")
+    add("--precisions", nargs="+", choices=["fp32", "bf16", "int8"], help="default: fp32 and the fastest; peers: fp32")
     add("--sentences", type=int, default=sys.maxsize, help="parse only this many, spread over all lengths")
     add("--batch-tokens", nargs="+", type=int, help="the batch sizes to try for parsing")
+    add("--trial-every", type=int, default=1, metavar="N", help="try the batch sizes on every Nth sentence only")
     add("--steps", type=int, default=8, help="training steps in a pass; 0 leaves training out")
     add("--batch-size", type=int, default=32, help="sentences in a training step")
     add("--threads", type=int, default=os.cpu_count())
@@ -68,8 +71,12 @@ def read_options() -> argparse.Namespace:
     add("--patience", type=float, default=3600, help="seconds to wait for a worker's answer")
     options = arguments.parse_args()
     options.batch_tokens = options.batch_tokens or BATCH_TOKENS[options.device]
-    if min(options.sentences, options.batch_size, options.threads, options.rounds, *options.batch_tokens) < 1:
-        arguments.error("--sentences, --batch-size, --batch-tokens, --threads and --rounds must be positive")
+    device = choose_device(options.device)
+    fastest = choose_precision("auto", device, prefers_fp32=False, has_int8=device.type == "cpu" and is_supported())
+    options.precisions = options.precisions or list(dict.fromkeys(["fp32", fastest]))
+    counts = (options.sentences, options.batch_size, options.trial_every, options.threads, options.rounds)
+    if min(*counts, *options.batch_tokens) < 1:
+        arguments.error("every count and size but --steps must be positive")
     if not shutil.which(options.peers_python):
         arguments.error(f"there is no interpreter {options.peers_python}")
     return options
@@ -88,7 +95,8 @@ def plan_rows(workload: Workload, options: argparse.Namespace) -> list[Row]:
     parsed, trained = len(workload.sentences), sum(map(len, workload.batches))
     entries = [(encoder, parser, precision) for encoder in options.encoders for parser, precision in parsers]
     rows = [Row("parsing", *entry, sentences=parsed) for entry in entries]
-    return rows + [Row("training", *entry, sentences=trained) for entry in entries if trained and entry[1] != "supar"]
+    learners = [entry for entry in entries if trained and entry[1] != "supar" and entry[2] != "int8"]
+    return rows + [Row("training", *entry, sentences=trained) for entry in learners]
 
 
 def prepare(remote: Remote, rows: Sequence[Row], workload: Workload, options: argparse.Namespace) -> dict[str, Any]:
@@ -100,20 +108,21 @@ def prepare(remote: Remote, rows: Sequence[Row], workload: Workload, options: ar
         for row in rows:
             row.error = str(error)
         return name
-    # A GPU loads kernels and reserves memory for each new shape.
-    sizes = options.batch_tokens if options.device == "cuda" else options.batch_tokens[:1]
     for row in rows:
-        for size in sizes if row.work == "parsing" else [None]:
-            # A failure that lasts is recorded by the timed passes.
-            with suppress(WorkerError):
+        # A failure that lasts is recorded by the timed passes.
+        with suppress(WorkerError):
+            if row.work == "training":
+                remote.call("measure", row.work, row.precision, None)
+            # A GPU loads kernels and reserves memory for each new shape.
+            for size in options.batch_tokens if row.work == "parsing" and options.device == "cuda" else ():
                 remote.call("measure", row.work, row.precision, size)
     return {**name, **description}
 
 
-def choose_batch_size(remote: Remote, row: Row, sizes: Sequence[int]) -> None:
+def choose_batch_size(remote: Remote, row: Row, sizes: Sequence[int], every: int) -> None:
     for size in sizes:
         try:
-            row.trials[size] = remote.call("measure", row.work, row.precision, size)[0]
+            row.trials[size] = remote.call("measure", row.work, row.precision, size, every)[0]
         except WorkerError as error:
             row.trials[size] = str(error)
     if timed := [(seconds, size) for size, seconds in row.trials.items() if isinstance(seconds, float)]:
@@ -180,12 +189,13 @@ def main() -> None:
         def prepare_one(key: tuple[str, str]) -> dict[str, Any]:
             return prepare(remotes[key], [row for row in rows if (row.parser, row.encoder) == key], workload, options)
 
-        with ThreadPoolExecutor(len(remotes)) as pool:
+        # On a CPU, workers that ran at once would spend their time waiting for each other's threads.
+        with ThreadPoolExecutor(len(remotes) if options.device == "cuda" else 1) as pool:
             report["workers"] = list(pool.map(prepare_one, remotes))
         progress("warmed up")
         for row in rows:
             if row.work == "parsing" and not row.error:
-                choose_batch_size(remotes[row.parser, row.encoder], row, options.batch_tokens)
+                choose_batch_size(remotes[row.parser, row.encoder], row, options.batch_tokens, options.trial_every)
         save(options.output, report, rows)
         start = progress("chose the batch sizes")
         for number in range(1, options.rounds + 1):

@@ -51,6 +51,9 @@ class Contender(ABC):
     def set_biases(self, null: float, labels: Sequence[float]) -> None:
         """Set the constant term of the null label's score, and of each other label's."""
 
+    def load(self, precision: str, batch_tokens: int) -> None:  # noqa: B027
+        """Do whatever belongs to loading a model, before a pass is timed."""
+
     @abstractmethod
     def parse(self, sentences: list[Words], precision: str, batch_tokens: int) -> Sequence[Any]:
         """Return a tree for each sentence, in the parser's own type. Nothing may be kept from an earlier call."""

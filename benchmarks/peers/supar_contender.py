@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import nltk
 import torch
 import transformers
 from contender import Contender, Words, Workload
 from supar import CRFConstituencyParser
 from supar.utils import Config, Vocab
 from supar.utils.field import ChartField, RawField, SubwordField
-from supar.utils.transform import Tree
+from supar.utils.transform import Batch, Tree, TreeSentence
 
 # SuPar drops a node whose label ends like this, as the others do a null span.
 _NULL = "|<>"
@@ -63,3 +64,25 @@ class Supar(Contender):
         buckets = min(3 * sum(map(len, sentences)) // batch_tokens + 1, len({*map(len, sentences)}), _MOST_BUCKETS)
         parsed = self._parser.predict(sentences, buckets=buckets, batch_size=batch_tokens, mbr=False, verbose=False)
         return list(parsed.trees)
+
+    def collate(self, trees: list[str]) -> Any:
+        transform, sentences = self._parser.transform, []
+        transform.train()
+        for tree in map(nltk.Tree.fromstring, trees):
+            # SuPar wants one phrase under the root.
+            is_single = len(tree) == 1 and tree.height() > 3
+            sentence = TreeSentence(transform, tree if is_single else nltk.Tree("TOP", [nltk.Tree(_NULL, tree)]))
+            sentence.values[-1] = [[label and self._label(label) for label in row] for row in sentence.values[-1]]
+            sentences.append(sentence)
+        transform(sentences)
+        return Batch(sentences)
+
+    def _label(self, label: str) -> str:
+        """Merge the labels that binarising made into the null one."""
+        return "::".join(part for part in label.split("::") if not part.endswith(_NULL)) or _NULL
+
+    def loss(self, batch: Any, precision: str) -> Any:
+        words, _, charts = batch
+        is_word = words.ne(self._parser.args.pad_index).any(-1)[:, 1:]
+        mask = (is_word[:, None] & is_word[..., None]).triu_(1)
+        return self.network.loss(*self.network(words, []), charts, mask, False)[0]

@@ -8,6 +8,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
+from itertools import cycle
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
@@ -16,7 +17,9 @@ from contender import Contender, Words, Work, Workload
 
 Result = TypeVar("Result")
 
-_NULL_BIAS_RANGE, _BISECTIONS = (-3.0, 5.0), 10
+_NULL_BIAS_RANGE, _BISECTIONS = (-3.0, 5.0), 8
+# Those of the encoder and of the rest, and the share of the time that they take to rise.
+_RATES, _WARM_UP = (3e-4, 1.5e-3), 0.15
 
 
 class Worker:
@@ -41,16 +44,54 @@ class Worker:
             "versions": {"python": sys.version.split()[0], **{name: _version(name) for name in self._kind.libraries}},
         }
 
-    def measure(self, work: Work, precision: str, batch_tokens: int | None) -> tuple[float, float | None]:
+    def measure(
+        self, work: Work, precision: str, batch_tokens: int | None, every: int = 1
+    ) -> tuple[float, float | None]:
         """Return the seconds of one pass, and for parsing the phrases per word that it gave."""
         contender = self._contender
         if work == "training":
             self._prepare_training()
             return self._time(lambda: self._train(precision))[0], None
         assert batch_tokens is not None
-        sentences = contender.workload.sentences
+        sentences = contender.workload.sentences[::every]
+        contender.load(precision, batch_tokens)
         seconds, trees = self._time(lambda: contender.parse(sentences, precision, batch_tokens))
         return seconds, self._phrases_per_word(trees, sentences)
+
+    def learn(self, encoder: str, workload: Workload, minutes: float) -> tuple[int, list[str]]:
+        """Train from the encoder's real weights for so much processor time. Returns the steps, and the dev trees."""
+        import transformers
+
+        torch.set_num_threads(1)
+        torch.manual_seed(0)
+        contender = self._kind(encoder, workload, "cpu")
+        network = contender.network
+        transformer = next(each for each in network.modules() if isinstance(each, transformers.PreTrainedModel))
+        transformer.load_state_dict(transformers.AutoModel.from_pretrained(encoder).state_dict())
+        transformer.get_input_embeddings().requires_grad_(False)
+        own = set(transformer.parameters())
+        groups = [[each for each in network.parameters() if (each in own) == encodes] for encodes in (True, False)]
+        optimizer = torch.optim.AdamW([{"params": each} for each in groups], betas=(0.9, 0.98), fused=True)
+        # In evaluation mode the encoder has no dropout.
+        network.train()
+        transformer.eval()
+        start, steps, batches = time.process_time(), 0, cycle(workload.batches)
+        while (spent := (time.process_time() - start) / (60 * minutes)) < 1:
+            for group, rate in zip(optimizer.param_groups, _RATES, strict=True):
+                group["lr"] = rate * min(spent / _WARM_UP, (1 - spent) / (1 - _WARM_UP))
+            contender.loss(contender.collate(next(batches)), "fp32").backward()
+            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+            steps += 1
+        network.eval()
+        trees = contender.parse(workload.sentences, "fp32", 512)
+        for tree in trees:
+            for place in tree.treepositions("leaves"):
+                # The caller has the words, and some would break the brackets.
+                tree[place] = "word"
+                tree[place[:-1]].set_label("XX")
+        return steps, [tree.pformat(sys.maxsize) for tree in trees]
 
     def _calibrate(self) -> None:
         """Bisect the null label's bias until as many phrases come out as the gold trees have."""

@@ -10,7 +10,7 @@ from chartless.trees.transforms import join_chains
 from chartless.trees.tree import Tree
 from chartless.trees.words import written_form
 
-_CALIBRATION_SENTENCES = 48
+_CALIBRATION_SENTENCES = 24
 _BRACKETS = {"-LRB-": "(", "-RRB-": ")"}
 
 
