@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import torch
 from timing import rate, time_jobs
@@ -15,6 +16,8 @@ from chartless.pcfg.arrays import Sentences
 from chartless.pcfg.charts import ExactParser
 from chartless.pcfg.grammar_files import read_grammar
 from chartless.pcfg.sampling import samples
+from chartless.reproduce.grids import Grid
+from chartless.reproduce.reports import publish
 from chartless.speed.benchmark import typical_batches
 
 TORCH_BATCH = 32
@@ -32,6 +35,7 @@ def main() -> None:
     arguments.add_argument("--count", type=int, default=10_000, help="sentences for the compiled algorithms")
     arguments.add_argument("--torch-count", type=int, default=128, help="how many of them the torch paths get")
     arguments.add_argument("--rounds", type=int, default=5)
+    arguments.add_argument("--output", type=Path, help="the report, as JSON")
     options = arguments.parse_args()
     grammar = read_grammar(options.grammar)
     drawn = (sample.tree.words for sample in samples(grammar, seed=0))
@@ -55,17 +59,14 @@ def main() -> None:
     # Compile, or load what was compiled.
     one.parse(few)
     one.log_inside(few[:1])
-    rates = {}
-    print("| Algorithm | Threads | Sentences/s |\n|---|--:|--:|")
-    for (name, threads, count), seconds in time_jobs(jobs, options.rounds).items():
-        print(f"| {name} | {threads} | {rate(count, seconds)} |")
-        rates[name, threads] = count / statistics.median(seconds)
-    ours = rates["Compiled CKY, with trees", 1]
-    print(f"\nTwo threads are {rates['Compiled CKY, with trees', 2] / ours:.2f} times as fast as one.")
-    if theirs := [each for (name, _), each in rates.items() if name.startswith("torch-struct")]:
-        print(f"One thread is {ours / max(theirs):.0f} times as fast as torch-struct at its best batch size.")
-    else:
-        print("Install torch-struct to compare with it.")
+    timed = time_jobs(jobs, options.rounds)
+    rates = {key: key[2] / statistics.median(seconds) for key, seconds in timed.items()}
+    best = max((each for (name, *_), each in rates.items() if name.startswith("torch-struct")), default=None)
+    rows = [
+        [name, str(threads), rate(count, seconds), f"{rates[name, threads, count] / best:,.1f}" if best else "-"]
+        for (name, threads, count), seconds in timed.items()
+    ]
+    publish(options.output, {"cky": Grid(["Algorithm", "Threads", "Sentences/s", "Times torch-struct"], rows)})
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ class PCFGDataModule(TreeDataModule):
         max_length: The most.
         longer_tests: Rising bounds of more test sets: `[40, 60]` adds one from `max_length + 1` to 40, and 41 to 60.
         fresh: Train on an endless stream of new sentences. `num_workers` can label them while the model trains.
-        train_grammars: For a grammar reader, train on a new random grammar in every batch, and only evaluate on this one.
+        train_grammars: Train a grammar reader on a new random grammar in every batch, and only evaluate on this one.
         predict: Sentences for `predict`, one a line with spaces between words. If unset, the test split's.
         encoding: That of the grammar and `predict` files, if it is not UTF-8 and they have no byte order mark.
         batch_tokens: The most padded tokens in a training batch, on each device. A sentence has its words and two more.

@@ -52,7 +52,7 @@ class ParserModule(EvaluatedModule[SpanModel]):
         own: dict[str, Any] = {name: as_options(kind, network_options[name]) for name, kind in kinds.items()}
         encoder_type: type = TransformerOptions if self.wiring else EncoderOptions
         # Not the decoder, or a checkpoint would override one that is given later.
-        reader = {} if encoder is None else {"encoder": as_options(encoder_type, encoder)}
+        reader: dict[str, Any] = {} if encoder is None else {"encoder": as_options(encoder_type, encoder)}
         super().__init__({**reader, "optimizer": as_options(OptimizerOptions, optimizer), **own})
         self.network_options = own
         self.decoder = decoder

@@ -5,6 +5,7 @@ It takes the options of `chartless reproduce`, and several processes share the c
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from chartless.commands.main import main
 from chartless.reproduce.beyond_tables import chart_arguments
@@ -12,7 +13,9 @@ from chartless.reproduce.catalogue import TABLES
 from chartless.reproduce.cells import Cell, Plan, Table, configs
 from chartless.reproduce.grids import Grid, figure
 from chartless.reproduce.records import Records
+from chartless.reproduce.reports import write_report
 
+_RESULTS = Path(__file__).parents[1] / "results"
 _SMALL = configs("paper/transformer-800", "scale-cpu")
 _FRESH = [*_SMALL, "--data.fresh", "true"]
 _CHART, _SPLITS = chart_arguments("chart", 800), chart_arguments("splits", 800)
@@ -61,4 +64,6 @@ class Ideas(Table):
 
 if __name__ == "__main__":
     TABLES["ideas"] = Ideas()
-    sys.exit(main(["reproduce", "ideas", *sys.argv[1:]]))
+    status = main(["reproduce", "ideas", *sys.argv[1:]])
+    write_report(_RESULTS / "ideas.json", TABLES["ideas"].parts(Plan("cpu", ()), Records(_RESULTS / "cpu")))
+    sys.exit(status)

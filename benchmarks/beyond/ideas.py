@@ -110,7 +110,7 @@ def _gated(inputs: Tensor, one: Tensor, other: Tensor) -> Tensor:
 
 
 class NeighbourStates(Transformer):
-    network_type = NeighbourNetwork
+    network_type: ClassVar[Any] = NeighbourNetwork
 
 
 class RefiningNetwork(ClassifierNetwork):

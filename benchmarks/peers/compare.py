@@ -21,7 +21,6 @@ phrase that it keeps.
 """
 
 import argparse
-import json
 import os
 import platform
 import shutil
@@ -36,16 +35,17 @@ from typing import Any
 
 from contender import Workload
 from remote import Remote, WorkerError
-from results import Row, markdown
+from results import Row, table
 from workloads import make_workload
 
 from chartless import read_trees
 from chartless.inference.hardware import choose_device, choose_precision
 from chartless.native.programs import is_supported
+from chartless.reproduce.reports import write_report
 
 ENCODERS = ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"]
 PEERS = ["benepar", "supar"]
-BATCH_TOKENS = {"cpu": [256, 512, 1024], "cuda": [4096, 8192, 16384]}
+BATCH_TOKENS = {"cpu": [256, 512, 1024, 2048], "cuda": [4096, 8192, 16384]}
 
 
 def read_options() -> argparse.Namespace:
@@ -161,7 +161,8 @@ def describe(workload: Workload, dev_sentences: int, options: argparse.Namespace
 
 def save(path: Path, report: dict[str, Any], rows: Sequence[Row]) -> None:
     results = [{**asdict(row), "sentences_per_second": row.rate, "ratios": row.ratios(rows)} for row in rows]
-    path.write_text(json.dumps({**report, "results": results}, indent=1) + "\n", encoding="utf-8")
+    peers = [name for name in PEERS if any(row.parser == name for row in rows)]
+    write_report(path, {"peers": table(rows, peers)}, **report, results=results)
 
 
 def main() -> None:
@@ -212,7 +213,10 @@ def main() -> None:
         f"{hardware}, {options.threads} thread(s), {len(workload.sentences):,} of {len(dev):,} sentences with "
         f"{workload.phrases_per_word:.2f} gold phrases a word, median of {number} (and range)\n"
     )
-    print(markdown(rows, options.peers))
+    print(table(rows, options.peers))
+    for row in rows:
+        if row.error:
+            print(f"{row.parser} failed ({row.work}, {row.encoder}, {row.precision}): {row.error}")
 
 
 if __name__ == "__main__":

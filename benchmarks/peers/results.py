@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from contender import Work
 
+from chartless.reproduce.grids import Grid
+
 
 @dataclass
 class Row:
@@ -42,29 +44,18 @@ class Row:
         return {row.parser: self.rate / row.rate for row in peers if row.parser != self.parser and row.rate}
 
 
-def markdown(rows: Sequence[Row], peers: Sequence[str]) -> str:
-    """Return the table, and under it the failures."""
-    names = ["Work", "Encoder", "Parser", "Precision"]
-    figures = ["Batch tokens", "Phrases/word", "Sentences/s", *(f"Times {peer}" for peer in peers)]
-    lines = [_line(names + figures), "|" + "---|" * len(names) + "--:|" * len(figures)]
+def table(rows: Sequence[Row], peers: Sequence[str]) -> Grid:
+    lines = []
     for row in rows:
         ratios = row.ratios(rows)
-        cells = [row.work, row.encoder, row.parser, row.precision]
-        cells.append(f"{row.batch_tokens:,}" if row.batch_tokens else "")
-        cells.append("" if row.phrases_per_word is None else f"{row.phrases_per_word:.2f}")
-        cells.append(_rate(row))
-        lines.append(_line(cells + [f"{ratios[peer]:.2f}" if peer in ratios else "" for peer in peers]))
-    failures = [
-        f"- {row.parser} ({row.work}, {row.encoder}, {row.precision}): {row.error}" for row in rows if row.error
-    ]
-    return "\n".join([*lines, "", *failures]).rstrip()
+        cells = [f"{row.work.capitalize()}, {row.encoder.rpartition('/')[2]}, {row.parser}", row.precision]
+        cells += [f"{row.batch_tokens:,}" if row.batch_tokens else "", _rate(row)]
+        lines.append(cells + [f"{ratios[peer]:.2f}" if peer in ratios else "" for peer in peers])
+    figures = ["Precision", "Batch tokens", "Sentences/s", *(f"Times {peer}" for peer in peers)]
+    return Grid(["Work, encoder, parser", *figures], lines)
 
 
 def _rate(row: Row) -> str:
     if row.rate is None:
         return "failed"
     return f"{row.rate:,.1f} ({row.sentences / max(row.seconds):,.1f}-{row.sentences / min(row.seconds):,.1f})"
-
-
-def _line(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"

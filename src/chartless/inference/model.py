@@ -33,7 +33,9 @@ from chartless.pcfg.grammar import Grammar
 from chartless.trees.tree import NO_TAG, Span, Tree
 
 # A view, since users may add their own networks to `FAMILIES`.
-_SPAN_FAMILIES = ChainMap(FAMILIES, {each.family: each for each in (LearnedChartNetwork, GrammarReaderNetwork)})
+_SPAN_FAMILIES = ChainMap(
+    FAMILIES, {LearnedChartNetwork.family: LearnedChartNetwork, GrammarReaderNetwork.family: GrammarReaderNetwork}
+)
 
 
 @dataclass

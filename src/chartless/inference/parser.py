@@ -112,7 +112,7 @@ class Parser:
             source: A run, a model folder, or a Hugging Face Hub id with any `@revision`. A folder needs no network.
             decoder: If unset, the one that the model was validated with, or `importance` if there is a proposal.
             device: A torch device; `auto` takes a CUDA GPU if there is one.
-            precision: `auto` is the fastest that the hardware has, but fp32 for gradient decoding, charts of a grammar and RNNGs.
+            precision: `auto` is the fastest that is safe for the model: int8, bf16 or fp32.
             batch_tokens: The most padded subwords in a batch. If unset, a size that suits the device.
             proposal: For a generative RNNG, the discriminative one whose sampled trees it ranks.
             search: For a generative RNNG, the beam or the number of samples.

@@ -34,8 +34,9 @@ class NativeBert(Encoder):
     def __init__(self, transformer: Any, shape: BertShape, linear: type[Linear]) -> None:
         super().__init__()
         self.embeddings, self.shape, self.width = transformer.embeddings, shape, shape.width
-        self._program = _program(shape, linear)
-        self._packed = [each for layer in transformer.encoder.layer for each in _pack(layer, shape, linear)]
+        linears = _linears(shape, linear)
+        self._program = _program(shape, linears)
+        self._packed = [each for layer in transformer.encoder.layer for each in _pack(layer, shape, linears)]
         self._addresses = torch.tensor([each.data_ptr() for each in self._packed])
 
     def forward(self, batch: Batch) -> Tensor:
@@ -49,19 +50,19 @@ class NativeBert(Encoder):
         return states[: len(words)]
 
 
-def _linears(shape: BertShape, linear: type[Linear]) -> list[Linear]:
+def _linears(shape: BertShape, linear: type[Linear]) -> tuple[Linear, ...]:
     width, hidden = shape.width, shape.feedforward
-    return [linear(width, 3 * width), linear(width, width), linear(width, hidden), linear(hidden, width)]
+    return linear(width, 3 * width), linear(width, width), linear(width, hidden), linear(hidden, width)
 
 
-def _pack(layer: Any, shape: BertShape, linear: type[Linear]) -> list[Tensor]:
+def _pack(layer: Any, shape: BertShape, linears: tuple[Linear, ...]) -> list[Tensor]:
     own, scale = layer.attention.self, (shape.width // shape.heads) ** -0.5
     weight = torch.cat([own.query.weight * scale, own.key.weight, own.value.weight])
     bias = torch.cat([own.query.bias * scale, own.key.bias, own.value.bias])
     others = (layer.attention.output.dense, layer.intermediate.dense, layer.output.dense)
     pairs = [(weight, bias), *((each.weight, each.bias) for each in others)]
     norms = (layer.attention.output.LayerNorm, layer.output.LayerNorm)
-    packed = [each.pack(*pair) for each, pair in zip(_linears(shape, linear), pairs, strict=True)]
+    packed = [each.pack(*pair) for each, pair in zip(linears, pairs, strict=True)]
     return packed + [torch.cat([norm.weight, norm.bias]).detach().float() for norm in norms]
 
 
@@ -71,13 +72,13 @@ def _stride(width: int) -> int:
 
 
 @cache
-def _program(shape: BertShape, linear: type[Linear]) -> Program:
-    return Program(partial(_write, shape, linear), "integers", *("floats",) * 3, *("integers", "count") * 2)
+def _program(shape: BertShape, linears: tuple[Linear, ...]) -> Program:
+    return Program(partial(_write, shape, linears), "integers", *("floats",) * 3, *("integers", "count") * 2)
 
 
 def _write(
     shape: BertShape,
-    linear: type[Linear],
+    linears: tuple[Linear, ...],
     code: Code,
     addresses: Array,
     states: Array,
@@ -90,7 +91,7 @@ def _write(
 ) -> None:
     """Run the layers on `states`, and leave the words' vectors in its first rows."""
     width, wide, widest = shape.width, _stride(3 * shape.width), _stride(shape.feedforward)
-    into_attention, out_of_attention, expand, contract = _linears(shape, linear)
+    into_attention, out_of_attention, expand, contract = linears
     hidden = code.room(BLOCK * widest)
 
     def before_attention(layer: Array, start: Value, count: Value) -> None:
@@ -109,12 +110,10 @@ def _write(
             hidden[row * widest + column] = gelu(vector)
 
         out_of_attention.apply(code, layer.follow(1), mixed + start * width, width, count, add)
-        for row in code.loop(0, count):
-            normalize(code, block + row * width, width, shape.epsilon, layer.follow(4))
+        normalize(code, block, count, width, shape.epsilon, layer.follow(4))
         expand.apply(code, layer.follow(2), block, width, count, activate)
         contract.apply(code, layer.follow(3), hidden, widest, count, add)
-        for row in code.loop(0, count):
-            normalize(code, block + row * width, width, shape.epsilon, layer.follow(5))
+        normalize(code, block, count, width, shape.epsilon, layer.follow(5))
 
     for number in code.loop(0, shape.layers):
         layer, is_last = addresses + number * _TENSORS_A_LAYER, (number + 1) / shape.layers

@@ -32,19 +32,27 @@ def gelu(x: Value) -> Value:
     return x.at_least(0.0) - size / power
 
 
-def normalize(code: Code, row: Array, width: int, epsilon: float, affine: Array | None) -> None:
-    """Apply LayerNorm in place. `affine` holds its weights and then its biases."""
-    total, squares = code.variable(0.0), code.variable(0.0)
-    for column in code.loop(0, width, LANES):
-        total.value += row.load(column)
-    mean = total.value.fold(add) * (1 / width)
-    for column in code.loop(0, width, LANES):
-        centred = row.load(column) - mean
-        squares.value = centred.times_plus(centred, squares.value)
-    factor = code.value(1.0) / squares.value.fold(add).times_plus(1 / width, epsilon).sqrt()
-    for column in code.loop(0, width, LANES):
-        standard = (row.load(column) - mean) * factor
-        row[column] = standard.times_plus(affine.load(column), affine.load(column + width)) if affine else standard
+def normalize(code: Code, rows: Array, count: Value, width: int, epsilon: float, affine: Array | None) -> None:
+    """Apply LayerNorm in place, to `count` rows rounded up to even. `affine` holds its weights and then its biases."""
+    # Two at a time, so that neither's sum waits for its last addition.
+    for first in code.loop(0, count, 2):
+        pair = [(rows + (first + later) * width, code.variable(0.0), code.variable(0.0)) for later in range(2)]
+        for column in code.loop(0, width, LANES):
+            for row, mean, _ in pair:
+                mean.value += row.load(column)
+        for _, mean, _ in pair:
+            mean.value = mean.value.fold(add) * (1 / width)
+        for column in code.loop(0, width, LANES):
+            for row, mean, spread in pair:
+                centred = row.load(column) - mean.value
+                spread.value = centred.times_plus(centred, spread.value)
+        for _, _, spread in pair:
+            spread.value = code.value(1.0) / spread.value.fold(add).times_plus(1 / width, epsilon).sqrt()
+        for column in code.loop(0, width, LANES):
+            weights = (affine.load(column), affine.load(column + width)) if affine else None
+            for row, mean, spread in pair:
+                standard = (row.load(column) - mean.value) * spread.value
+                row[column] = standard.times_plus(*weights) if weights else standard
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

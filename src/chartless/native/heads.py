@@ -15,7 +15,7 @@ from chartless.native.linear import BLOCK, TILE, Linear, blocks
 from chartless.native.programs import Program
 from chartless.networks.heads import Boundaries, ConcatenationHead
 
-# In int8 a margin is off by about 0.02 times the norm of its label's weights. A span gets many times that in its favour.
+# In int8 a margin is off by about 0.02 times the norm of its label's weights. A span is allowed ten times that.
 _DOUBT = 0.2
 _NEVER = -1e4
 
@@ -68,7 +68,7 @@ class Screen:
         self._program = _screen_program(shape, len(self._lengths), head.norm.eps)
 
     def __call__(self, boundaries: Boundaries, index: SpanIndex) -> tuple[Tensor, Tensor]:
-        """Return the numbers of the spans that may be phrases, and the phrases that each sentence is expected to have."""
+        """Return the numbers of the spans that may be phrases, and how many phrases each sentence should have."""
         first, last = (each.contiguous() for each in boundaries)
         margins, counts = first.new_empty(2, len(index))
         tables = (self._packed, self._sizes, self._lengths)
@@ -106,8 +106,7 @@ def _screen_program(shape: Linear, lengths: int, epsilon: float) -> Program:
                 length = by_length + (last - first).at_most(lengths - 1) * width
                 for at in code.loop(0, width, LANES):
                     hidden[row * width + at] = gelu(parts[0].load(at) + parts[1].load(at) + length.load(at))
-            for row in code.loop(0, count):
-                normalize(code, hidden + row * width, width, epsilon, None)
+            normalize(code, hidden, count, width, epsilon, None)
             shape.apply(code, packed, hidden, width, count, store)
             for row in code.loop(0, count):
                 margins[start + row], counts[start + row] = _summarise(code, scores + row * labels, sizes, labels)

@@ -1,18 +1,17 @@
 """A linear layer in int8 that adds up in 16 bits, and cannot overflow.
 
-AVX2 multiplies 32 pairs of bytes in one instruction, and gives 16 sums of two products. Libraries widen those to 32 bits
-at once, which takes a second multiplication and halves the rate. Here they are added up as they are, over a chunk of
-128 inputs: 64 of them, a strand, fall into each of an output's two 16-bit lanes. Every chunk of a row and of a weight
-vector has a scale of its own, which keeps the Euclidean norm of its strands within 181. By the Cauchy-Schwarz inequality
-a lane's total is then within 181² < 2¹⁵, and partial sums that wrap around do no harm.
+AVX2 multiplies 32 pairs of bytes in one instruction, and gives 16 sums of two products. Libraries widen those to 32
+bits at once, which takes a second multiplication and halves the rate. Here they are added up as they are, over a chunk
+of 128 inputs: 64 of them, a strand, fall into each of an output's two 16-bit lanes. Every chunk of a row and of a
+weight vector has a scale of its own, which keeps the Euclidean norm of its strands within 181. By the Cauchy-Schwarz
+inequality a lane's total is then within 181² < 2¹⁵, and partial sums that wrap around do no harm.
 
 A row's scales depend on that row alone, so no result depends on its batch, and nothing needs calibrating.
 """
 
-from functools import reduce
+from functools import cache, reduce
 from operator import add
 
-import torch
 import torch.nn.functional as F
 from llvmlite import ir
 from torch import Tensor
@@ -20,6 +19,7 @@ from torch import Tensor
 from chartless.native.code import BYTE, FLOATS, INT, INTS, LANES, SHORT, Array, Code, Value, Variable, padded
 from chartless.native.functions import ROUNDER
 from chartless.native.linear import BLOCK, TILE, Finish, Linear
+from chartless.native.programs import Program
 
 CHUNK = 128
 # Rounding 64 numbers can add 4 to their norm.
@@ -30,6 +30,8 @@ _TINY = 1e-20
 # A line holds four weights for each output of a panel. Two more lines hold the lanes' first values, and the scales.
 _STEPS = CHUNK // 4
 _CHUNK_LINES = 2 + _STEPS
+# Inputs alternate between the strands in pairs, so these strides join the lanes of one strand.
+_WITHIN_A_STRAND = (8, 4, 1)
 
 _HALF = LANES // 2
 _BYTES, _SHORTS, _HALF_INTS = ir.VectorType(BYTE, 32), ir.VectorType(SHORT, 16), ir.VectorType(INT, _HALF)
@@ -42,25 +44,23 @@ class Int8Linear(Linear):
     def _chunks(self) -> int:
         return padded(self.inputs, CHUNK) // CHUNK
 
-    def _lines(self, panels: Tensor) -> Tensor:
-        # The axes are panel, output, chunk, step, strand, and the two weights whose products are added at once.
-        weights = F.pad(panels, (0, self._chunks * CHUNK - self.inputs)).view(-1, LANES, self._chunks, CHUNK)
-        norms = _strand_sums(weights.square()).amax(-1).sqrt()
-        scales = torch.maximum(norms / _NORM, weights.abs().amax(-1) / _LARGEST_WEIGHT).clamp(min=_TINY)
-        rounded = (weights / scales[..., None]).round_()
-        # Starting from these cancels the inputs' offset.
-        starts = (_strand_sums(rounded).int() * -_OFFSET).short()
-        words = [starts.view(torch.int32), scales[..., None].view(torch.int32), rounded.char().view(torch.int32)]
-        return torch.cat(words, -1).flatten(2).mT.view(torch.float32)
+    @property
+    def lines(self) -> int:
+        return 1 + self._chunks * _CHUNK_LINES
+
+    def _fill(self, packed: Tensor, weight: Tensor) -> None:
+        if missing := self._chunks * CHUNK - self.inputs:
+            weight = F.pad(weight, (0, missing))
+        _packer()(weight.contiguous(), packed, len(packed), self._chunks)
 
     def apply(self, code: Code, packed: Array, rows: Array, stride: int, count: Value, finish: Finish) -> None:
         # A tile's rows lie together within each chunk, so that the inner loop reads one run of memory.
         small, scales = code.room(BLOCK * self._chunks * _STEPS), code.room(BLOCK * self._chunks)
         for row in code.loop(0, count, TILE):
-            for number in code.loop(0, TILE):
-                self._quantize(code, rows + (row + number) * stride, small, scales, row * self._chunks + number)
+            for place in code.loop(0, TILE):
+                self._quantize(code, rows + (row + place) * stride, small, scales, row * self._chunks + place)
         totals = code.room(TILE * LANES)
-        for panel, row, column in self._tiles(code, packed, count, 1 + self._chunks * _CHUNK_LINES):
+        for panel, row, column in self._tiles(code, packed, count):
             for number in range(TILE):
                 totals[number * LANES] = panel.load(0)
             for chunk in code.loop(0, self._chunks):
@@ -74,14 +74,7 @@ class Int8Linear(Linear):
     def _quantize(self, code: Code, row: Array, small: Array, scales: Array, first_slot: Value) -> None:
         def quantize(chunk: Value, width: int) -> None:
             slot, vectors = first_slot + chunk * TILE, [row.load(chunk * CHUNK + at) for at in range(0, width, LANES)]
-            norm = reduce(add, [each * each for each in vectors]).fold(add, (8, 4, 1)).sqrt()
-            largest = reduce(Value.at_least, map(abs, vectors))
-            needed = (norm * (1 / _NORM)).at_least(largest * (1 / _LARGEST_INPUT))
-            scales[slot] = scale = needed.fold(Value.at_least).first().at_least(_TINY)
-            factor = code.value(1.0, scale.type) / scale
-            for number, each in enumerate(vectors):
-                rounded = each.times_plus(factor, ROUNDER + _OFFSET).bits_as(INTS)
-                small[slot * _STEPS + number * 4] = rounded.converted("trunc", ir.VectorType(BYTE, LANES))
+            scales[slot] = _round(code, vectors, _LARGEST_INPUT, _OFFSET, small + slot * _STEPS)[0]
 
         whole, rest = divmod(self.inputs, CHUNK)
         for chunk in code.loop(0, whole):
@@ -106,7 +99,33 @@ def _chunk_sums(code: Code, small: Array, lines: Array) -> list[Value]:
     return [low.pick(range(LANES), high).converted("sitofp", FLOATS) for low, high in widened]
 
 
-def _strand_sums(chunks: Tensor) -> Tensor:
-    """Add up `(..., CHUNK)` into `(..., 2)`."""
-    strand = torch.arange(CHUNK) // 2 % 2
-    return chunks @ F.one_hot(strand).float()
+def _round(code: Code, vectors: list[Value], largest: float, offset: int, target: Array) -> tuple[Value, list[Value]]:
+    """Store a chunk as bytes, raised by the offset. Returns its scale, and the rounded numbers plus `ROUNDER`."""
+    norm = reduce(add, [each * each for each in vectors]).fold(add, _WITHIN_A_STRAND).sqrt()
+    needed = (norm * (1 / _NORM)).at_least(reduce(Value.at_least, map(abs, vectors)) * (1 / largest))
+    scale = needed.fold(Value.at_least).first().at_least(_TINY)
+    factor = code.value(1.0, scale.type) / scale
+    rounded = [each.times_plus(factor, ROUNDER + offset) for each in vectors]
+    for number, each in enumerate(rounded):
+        target[number * LANES // 4] = each.bits_as(INTS).converted("trunc", ir.VectorType(BYTE, LANES))
+    return scale, rounded
+
+
+@cache
+def _packer() -> Program:
+    def write(code: Code, weights: Array, packed: Array, panels: Value, chunks: Value) -> None:
+        small = code.room(_STEPS)
+        for output in code.loop(0, panels * LANES):
+            panel = output / LANES
+            column = packed + (panel * (chunks * _CHUNK_LINES + 1) + 1) * LANES + (output - panel * LANES)
+            for chunk in code.loop(0, chunks):
+                lines, row = column + chunk * (_CHUNK_LINES * LANES), weights + (output * chunks + chunk) * CHUNK
+                vectors = [row.load(at) for at in range(0, CHUNK, LANES)]
+                lines[LANES], rounded = _round(code, vectors, _LARGEST_WEIGHT, 0, small)
+                # Starting from these cancels the inputs' offset.
+                sums = reduce(add, [each - ROUNDER for each in rounded]).fold(add, _WITHIN_A_STRAND) * float(-_OFFSET)
+                lines[0] = sums.converted("fptosi", INTS).converted("trunc", _SHORTS).pick([0, 2])
+                for step in code.loop(0, _STEPS):
+                    lines[(step + 2) * LANES] = small.of(INT)[step]
+
+    return Program(write, "floats", "floats", "count", "count")

@@ -33,26 +33,33 @@ class Linear:
     def columns(self) -> int:
         return padded(self.outputs, LANES)
 
+    @property
+    def lines(self) -> int:
+        """How many vectors a panel takes."""
+        return 1 + self.inputs
+
+    @torch.no_grad()
     def pack(self, weight: Tensor, bias: Tensor | None) -> Tensor:
         """Return `(panels, lines, LANES)`: in each panel a line of biases, and then the weights."""
-        missing, bias = self.columns - self.outputs, weight.new_zeros(self.outputs) if bias is None else bias
-        lines = self._lines(F.pad(weight.detach().float(), (0, 0, 0, missing)).view(-1, LANES, self.inputs))
-        return torch.cat([F.pad(bias.detach().float(), (0, missing)).view(-1, 1, LANES), lines], 1)
+        missing, packed = self.columns - self.outputs, weight.new_empty(self.columns // LANES, self.lines, LANES)
+        packed[:, 0] = 0 if bias is None else F.pad(bias, (0, missing)).view(-1, LANES)
+        self._fill(packed, F.pad(weight, (0, 0, 0, missing)) if missing else weight)
+        return packed
 
-    def _lines(self, panels: Tensor) -> Tensor:
-        return panels.mT
+    def _fill(self, packed: Tensor, weight: Tensor) -> None:
+        packed[:, 1:] = weight.reshape(-1, LANES, self.inputs).mT
 
     def apply(self, code: Code, packed: Array, rows: Array, stride: int, count: Value, finish: Finish) -> None:
         """Multiply at most `BLOCK` rows. `count` is rounded up to a whole tile, for which there must be room."""
-        for panel, row, column in self._tiles(code, packed, count, 1 + self.inputs):
+        for panel, row, column in self._tiles(code, packed, count):
             sums, tile = [Variable(panel.load(0)) for _ in range(TILE)], rows + row * stride
             add_products(code, sums, tile, (stride, 1), panel + LANES, LANES, self.inputs)
             for number, each in enumerate(sums):
                 finish(row + number, column, each.value)
 
-    def _tiles(self, code: Code, packed: Array, count: Value, lines: int) -> Iterator[tuple[Array, Value, Value]]:
+    def _tiles(self, code: Code, packed: Array, count: Value) -> Iterator[tuple[Array, Value, Value]]:
         """Loop over the tiles. Each asks for its share of the next panel, so that none waits for main memory."""
-        share = -(-lines * TILE // BLOCK)
+        lines, share = self.lines, -(-self.lines * TILE // BLOCK)
         for column in code.loop(0, self.columns, LANES):
             panel = packed + column * lines
             ahead = code.variable(lines * LANES, INDEX)

@@ -17,7 +17,7 @@ _LEAST_PROBABILITY = 1e-30
 
 
 class Derivations(NamedTuple):
-    """The gold phrases of a batch of binary trees. Every field is `(phrases,)`, and `split` is the left child's width."""
+    """The gold phrases of binary trees. Every field is `(phrases,)`, and `split` is the left child's width."""
 
     sentence: Tensor
     start: Tensor
@@ -67,7 +67,7 @@ class TableNetwork(SpanNetwork):
     def word_scores(self, batch: Batch, encoder: Encoder | None = None) -> Tensor:
         """Return the encoder's scores as `(sentences, length, symbols)`."""
         self.check_length(longest := max(map(len, batch.sentences)))
-        scores = (encoder or self.encoder)(batch)
+        scores: Tensor = (encoder or self.encoder)(batch)
         padded = scores.new_zeros(len(batch.lengths), longest, scores.shape[1])
         return padded.index_put((batch.index.sentence, batch.index.position), scores)
 

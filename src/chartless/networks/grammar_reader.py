@@ -91,7 +91,7 @@ class GrammarReaderNetwork(TableNetwork):
         return loss
 
     def _attend(self, words: Tensor, grammar: GivenGrammar) -> dict[int, Tensor]:
-        """Return for each width the log of the attention `[rule, split, sentence, start]` within each parent's rules."""
+        """Return for each width the log attention `[rule, split, sentence, start]` within each parent's rules."""
         parent, left, right = grammar.rules.T
         length, symbols = words.shape[1:]
         # States are `[symbol, feature, sentence, start]`.
@@ -114,7 +114,8 @@ class GrammarReaderNetwork(TableNetwork):
 
 def _mix(linear: nn.Linear, features: Tensor) -> Tensor:
     """Apply a linear map to axis 1."""
-    return (linear.weight.expand(len(features), -1, -1) @ features.flatten(2)).unflatten(2, features.shape[2:])
+    mixed = linear.weight.expand(len(features), -1, -1) @ features.flatten(2)
+    return mixed.view(*mixed.shape[:2], *features.shape[2:])
 
 
 def _log_softmax(logits: Tensor, parent: Tensor, symbols: int) -> Tensor:

@@ -1,7 +1,7 @@
 """A differentiable chart over weighted rules, in which each span may look at only some of its splits.
 
-The gradient is written out as the outside pass. Autograd would copy the whole chart at every width, which alone is cubic.
-Charts are indexed `[sentence, start, width]`.
+The gradient is written out as the outside pass. Autograd would copy the whole chart at every width, which alone is
+cubic. Charts are indexed `[sentence, start, width]`.
 """
 
 from collections.abc import Callable

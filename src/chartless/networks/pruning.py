@@ -46,6 +46,6 @@ def _activity(transformer: Any, batches: list[Any]) -> list[tuple[Tensor, Tensor
 def _keep_units(expand: nn.Linear, contract: nn.Linear, mean: Tensor, spread: Tensor, count: int) -> None:
     kept = (spread * contract.weight.norm(dim=0)).topk(count).indices
     # The bias takes over what the dropped units add on average.
-    contract.bias += contract.weight @ mean.index_fill(0, kept, 0)
+    contract.bias.add_(contract.weight @ mean.index_fill(0, kept, 0))
     contract.weight = nn.Parameter(contract.weight[:, kept].contiguous())
     expand.weight, expand.bias = nn.Parameter(expand.weight[kept]), nn.Parameter(expand.bias[kept])

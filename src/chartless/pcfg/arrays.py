@@ -66,10 +66,9 @@ class Converter:
         Args:
             nodes: `(start, end, symbol)` in bracket order, one sentence after another. Rows of zeros are skipped.
         """
-        starts, ends, symbols = nodes.T
-        tags = tuple(self._symbols[symbols[ends - starts == 1]].tolist())
-        keys = (starts * (MAX_WORDS + 1) + ends) * len(self._symbols) + symbols
-        phrases = tuple(map(self._spans.__getitem__, keys[ends - starts > 1].tolist()))
+        widths = nodes[:, 1] - nodes[:, 0]
+        tags = tuple(self._symbols[nodes[:, 2].compress(widths == 1)].tolist())
+        phrases = self._spans(*nodes.compress(widths > 1, 0).T)
         parses, tag, phrase = [], 0, 0
         for words, score in zip(sentences, scores, strict=True):
             tree = None
@@ -81,15 +80,21 @@ class Converter:
         return parses
 
 
-class _Spans(dict[int, Span]):
-    """Makes each distinct span once, since looking one up by its key is many times cheaper."""
+class _Spans:
+    """Makes each span near the start of a sentence once, since looking it up is many times cheaper."""
 
     def __init__(self, symbols: Sequence[str]) -> None:
-        self._symbols = symbols
+        self._symbols, self._reach = symbols, math.isqrt(_MOST_SPANS // len(symbols))
+        # The last place stands for every span beyond the reach.
+        size = self._reach**2 * len(symbols) + 1
+        self._made, self._is_made = np.empty(size, object), np.zeros(size, bool)
 
-    def __missing__(self, key: int) -> Span:
-        if len(self) > _MOST_SPANS:
-            self.clear()
-        place, symbol = divmod(key, len(self._symbols))
-        span = self[key] = Span(*divmod(place, MAX_WORDS + 1), self._symbols[symbol])
-        return span
+    def __call__(self, starts: Integers, ends: Integers, symbols: Integers) -> tuple[Span, ...]:
+        keys = np.where(ends < self._reach, (starts * self._reach + ends) * len(self._symbols) + symbols, -1)
+        new = np.flatnonzero(~self._is_made[keys])
+        spans = self._made[keys].tolist()
+        columns = (each.tolist() for each in (new, keys[new], starts[new], ends[new], symbols[new]))
+        for place, key, start, end, symbol in zip(*columns, strict=True):
+            spans[place] = self._made[key] = Span(start, end, self._symbols[symbol])
+            self._is_made[key] = key >= 0
+        return tuple(spans)

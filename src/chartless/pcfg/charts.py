@@ -1,9 +1,11 @@
 """Exact parsing on the CPU: Viterbi CKY, the inside algorithm and span marginals."""
 
+import gc
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import chain
 from typing import TypeVar
 
@@ -51,19 +53,22 @@ class ExactParser:
 
     def parse(self, sentences: Sentences) -> list[Parse]:
         """Return each sentence's most probable tree. Ties go to the first rule, and then to the leftmost split."""
-        ids, lengths = self._converter.word_ids(sentences)
-        offsets = np.cumsum(lengths) - lengths
 
         def run(numbers: Integers) -> list[Parse]:
-            sizes = lengths[numbers]
-            ends = np.cumsum(sizes)
-            places = np.arange(ends[-1]) + np.repeat(offsets[numbers] - (ends - sizes), sizes)
-            nodes, scores = best_derivations(self._lexicon.take(ids[places], 0), sizes, self._plan)
-            block = [sentences[number] for number in numbers.tolist()]
+            # One thread's words are looked up while the others' charts are filled.
+            ids, sizes = self._converter.word_ids(block := [sentences[number] for number in numbers.tolist()])
+            nodes, scores = best_derivations(self._lexicon.take(ids, 0), sizes, self._plan)
             return self._converter.parses(block, nodes, scores.tolist())
 
-        order = np.argsort(-lengths, kind="stable")
-        return self._in_order([order[part] for part in _parts(lengths[order])], run)
+        try:
+            lengths = np.fromiter(map(len, sentences), np.int64)
+            order = np.argsort(-lengths, kind="stable")
+            with _without_collector():
+                return self._in_order([order[part] for part in _parts(lengths[order].clip(1))], run)
+        except (InputError, TypeError):
+            # This raises for the first faulty sentence, by its number in the whole input.
+            self._converter.word_ids(sentences)
+            raise
 
     def derivations(self, word_ids: Integers) -> Integers:
         """Return the trees of `parse` for `(sentences, length)` word ids, as `(sentences, 2 x length - 1, 3)` nodes.
@@ -126,6 +131,18 @@ class ExactParser:
             return list(map(run, jobs))
         with ThreadPoolExecutor(self._threads) as pool:
             return list(pool.map(run, jobs))
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Trees hold no cycles, yet making many sets off collections that walk the whole heap while every thread waits."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _parts(lengths: Integers) -> list[slice]:

@@ -6,14 +6,20 @@ from pathlib import Path
 from chartless.errors import InputError
 from chartless.reproduce.catalogue import find_table
 from chartless.reproduce.cells import Plan, Table
+from chartless.reproduce.grids import Grid
 from chartless.reproduce.records import Records
+from chartless.reproduce.reports import read_tables
 
 _START, _END = re.compile(r"<!-- reproduce (.*?) -->"), "<!-- end -->"
-_FORM = "<!-- reproduce TABLE SCALE [PART] -->"
+_REPORT = "benchmark"
+_FORM = f"<!-- reproduce TABLE SCALE [PART] --> or <!-- reproduce {_REPORT} REPORT [PART] -->"
 
 
 def as_markdown(table: Table, plan: Plan, records: Records, part: str | None = None) -> str:
-    grids = table.parts(plan, records)
+    return _joined(table.parts(plan, records), part)
+
+
+def _joined(grids: dict[str, Grid], part: str | None = None) -> str:
     if part is not None and part not in grids:
         raise InputError(f"the table has no part {part}; choose from {', '.join(grids)}")
     return "\n\n".join(str(grid) for name, grid in grids.items() if grid.rows and part in (None, name))
@@ -48,4 +54,6 @@ def _marked(words: list[str], results: Path) -> str:
     if len(words) not in (2, 3):
         raise InputError(f"a marker has the form {_FORM}")
     name, scale, *part = words
+    if name == _REPORT:
+        return _joined(read_tables(results / f"{scale}.json"), *part)
     return as_markdown(*find_table(name, scale), Records(results / scale), *part)

@@ -1,0 +1,101 @@
+"""Where parsing spends its time on one thread, how near the machine's peak it runs, and how it grows with length."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from llvmlite import ir
+from timing import time_jobs
+
+from chartless import Parser, read_trees
+from chartless.native.code import BYTE, LANES, SHORT, Array, Code
+from chartless.native.programs import Program
+from chartless.reproduce.grids import Grid
+from chartless.reproduce.reports import publish
+
+LENGTHS = (10, 25, 50, 100, 250, 500, 1_000)
+_STEPS, _WORDS_AT_EACH_LENGTH = 5_000_000, 2_000
+
+
+def _float_loop(code: Code, numbers: Array) -> None:
+    sums, factor = [code.variable(numbers.load(LANES * number)) for number in range(6)], numbers.load(6 * LANES)
+    for _ in code.loop(0, _STEPS):
+        for each in sums:
+            each.value = factor.times_plus(factor, each.value)
+    for number, each in enumerate(sums):
+        numbers[LANES * number] = each.value
+
+
+def _byte_loop(code: Code, numbers: Array) -> None:
+    shorts, small = ir.VectorType(SHORT, 16), ir.VectorType(BYTE, 32)
+    products, factor = [code.variable(numbers.load(8 * n, shorts), shorts) for n in range(12)], numbers.load(96, small)
+    for _ in code.loop(0, _STEPS):
+        for each in products:
+            each.value = code.call("llvm.x86.avx2.pmadd.ub.sw", shorts, each.value.bits_as(small), factor)
+    for number, each in enumerate(products):
+        numbers[8 * number] = each.value
+
+
+def peaks() -> dict[str, float]:
+    """Return the operations a second, counting a multiply-add as two, of loops that only multiply, in registers."""
+    loops = {"fp32": (_float_loop, 6 * LANES), "int8": (_byte_loop, 12 * 32)}
+    jobs = {name: partial(Program(loop, "floats"), torch.zeros(128)) for name, (loop, _) in loops.items()}
+    return {name: 2 * _STEPS * loops[name][1] / min(seconds) for name, seconds in time_jobs(jobs, 20).items()}
+
+
+def encoder_operations(parser: Any, sentences: list[list[str]]) -> float:
+    """Count those of the matrix products that are made. The last layer ends with each word's last subword alone."""
+    shape, tokenizer = parser._model.network.encoder.shape, parser._model.collator.tokenizer
+    rows = [len(row.subwords) for words in sentences for row in tokenizer.windows(words)]
+    before, after = 3 * shape.width**2, shape.width**2 + 2 * shape.width * shape.feedforward
+    each_layer = sum(rows) * (before + after) + 2 * shape.width * sum(row**2 for row in rows)
+    return float(2 * (shape.layers * each_layer - (sum(rows) - sum(map(len, sentences))) * after))
+
+
+def one_pass(load: Callable[[], Any], sentences: list[list[str]]) -> tuple[float, float]:
+    """Return the seconds from words to brackets with a new parser, whose cache is empty, and those of its encoder."""
+    parser, marks = load(), []
+    parser._compiled.network.encoder.register_forward_pre_hook(lambda *_: marks.append(-time.perf_counter()))
+    parser._compiled.network.encoder.register_forward_hook(lambda *_: marks.append(time.perf_counter()))
+    start = time.perf_counter()
+    "\n".join(map(str, parser.parse(sentences)))
+    return time.perf_counter() - start, sum(marks)
+
+
+def main() -> None:
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("trees", help="a file of trees, whose sentences are parsed")
+    arguments.add_argument("model", help="a span parser on a BERT encoder")
+    arguments.add_argument("--every", type=int, default=1, metavar="N", help="parse every Nth sentence only")
+    arguments.add_argument("--rounds", type=int, default=3)
+    arguments.add_argument("--output", type=Path, help="the report, as JSON")
+    options = arguments.parse_args()
+    torch.set_num_threads(1)
+    sentences = [list(tree.words) for tree in read_trees(options.trees)][:: options.every]
+    text = list(islice((word for words in sentences for word in words), _WORDS_AT_EACH_LENGTH))
+    shares, growth = [], []
+    for precision, peak in peaks().items():
+        load = partial(Parser.from_pretrained, options.model, device="cpu", precision=precision)  # type: ignore[arg-type]
+        whole, encoder = map(
+            statistics.median, zip(*(one_pass(load, sentences) for _ in range(options.rounds)), strict=True)
+        )
+        rate = encoder_operations(parser := load(), sentences) / encoder
+        figures = [f"{len(sentences) / whole:,.0f}", f"{1 - encoder / whole:.1%}", f"{rate / 1e9:.0f}"]
+        shares.append([precision, *figures, f"{peak / 1e9:.0f}", f"{rate / peak:.0%}"])
+        cuts = {size: [text[at : at + size] for at in range(0, len(text) - size + 1, size)] for size in LENGTHS}
+        timed = time_jobs({size: partial(parser.parse, cuts[size]) for size in LENGTHS}, options.rounds)
+        each_word = [statistics.median(timed[size]) / (size * len(cuts[size])) for size in LENGTHS]
+        growth.append([precision, *(f"{1e3 * seconds:.2f}" for seconds in each_word)])
+    header = ["Precision", "Sentences/s", "Outside the encoder", "Encoder, GOP/s", "Peak, GOP/s", "Share of peak"]
+    lengths = ["Milliseconds a word, at", *(f"{size:,} words" for size in LENGTHS)]
+    publish(options.output, {"shares": Grid(header, shares), "growth": Grid(lengths, growth)})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""The files in which the scripts of `benchmarks/` keep their tables, for the docs to render."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from chartless.errors import InputError
+from chartless.files import write_text
+from chartless.reproduce.grids import Grid
+from chartless.reproduce.records import origin
+
+FORMAT_VERSION = 1
+
+
+def write_report(path: Path | None, tables: Mapping[str, Grid], **details: Any) -> None:
+    """Save the tables, if there is a path, with the machine and any measurements behind them."""
+    if path is not None:
+        # Imported here, so that rendering needs no torch.
+        from chartless.inference.hardware import choose_device, describe_device
+
+        header = {"format_version": FORMAT_VERSION, **origin(describe_device(choose_device("cpu")))}
+        write_text(path, json.dumps({**header, "tables": dict(tables), **details}) + "\n")
+
+
+def publish(path: Path | None, tables: Mapping[str, Grid], **details: Any) -> None:
+    """Print the tables, and save them."""
+    print(*tables.values(), sep="\n\n")
+    write_report(path, tables, **details)
+
+
+def read_tables(path: Path) -> dict[str, Grid]:
+    try:
+        report = json.loads(path.read_bytes())
+        version, tables = report["format_version"], {name: Grid(*each) for name, each in report["tables"].items()}
+    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+        raise InputError(f"{path} is missing, or is not a benchmark's report") from None
+    if version != FORMAT_VERSION:
+        raise InputError(f"{path} is of format version {version}; upgrade chartless to read it")
+    return tables
