@@ -3,7 +3,7 @@ model:
   class_path: DistilledClassifier
   init_args:
     encoder:
-      layers: 4
+      layers: 3
       freeze_embeddings: true
       dropout: 0.0
       attention_dropout: 0.0

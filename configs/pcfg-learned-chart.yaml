@@ -5,7 +5,7 @@ data:
   class_path: PCFGDataModule
   init_args:
     fresh: true
-    train_size: 100000
+    train_size: 200000
     longer_tests: [40, 60]
 trainer:
   max_steps: 6000

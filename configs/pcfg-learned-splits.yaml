@@ -8,8 +8,8 @@ data:
   class_path: PCFGDataModule
   init_args:
     fresh: true
-    train_size: 100000
+    train_size: 200000
     longer_tests: [40, 60]
 trainer:
-  max_steps: 12000
+  max_steps: 8000
   max_epochs: -1

@@ -19,7 +19,7 @@ from chartless.networks.words import Encoder
 from chartless.pcfg.grammar import Grammar
 from chartless.trees.tree import Tree
 
-_CHART_OPTIMIZER = OptimizerOptions(lr=0.025, head_lr=0.004, betas=(0.9, 0.999), schedule="linear", warmup_steps=10)
+_CHART_OPTIMIZER = OptimizerOptions(lr=0.05, head_lr=0.01, betas=(0.9, 0.999), schedule="quadratic", warmup_steps=10)
 _READER_OPTIMIZER = OptimizerOptions(lr=0.02, schedule="linear", warmup_steps=10)
 
 

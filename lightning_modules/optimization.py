@@ -1,4 +1,4 @@
-"""AdamW, and the three learning-rate schedules of Khalighinejad et al. (Table 14)."""
+"""AdamW, with the three learning-rate schedules of Khalighinejad et al. (Table 14) and a quadratic one."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class OptimizerOptions:
         weight_decay: Not applied to biases and normalisation layers.
         betas: Adam's decay rates.
         schedule: `plateau` (the paper's default) cuts the rate when dev F1 stalls, `linear` falls to 0 at the last
-            step or at `trainer.max_time`, and `constant` stays.
+            step or at `trainer.max_time`, `quadratic` falls as the square of that, and `constant` stays.
         warmup_steps: Optimiser steps to the peak.
         plateau_factor: What each cut multiplies the rate by.
         plateau_patience: How many validations without a new best pass before a cut.
@@ -30,7 +30,7 @@ class OptimizerOptions:
     head_lr: float | None = None
     weight_decay: float = 0.0
     betas: tuple[float, float] = (0.9, 0.98)
-    schedule: Literal["plateau", "linear", "constant"] = "plateau"
+    schedule: Literal["plateau", "linear", "quadratic", "constant"] = "plateau"
     warmup_steps: int = 160
     plateau_factor: float = 0.5
     plateau_patience: int = 2
@@ -40,6 +40,10 @@ class OptimizerOptions:
             raise InputError("the optimizer's rates, weight decay, warm-up and patience cannot be negative")
         if not all(0 <= fraction < 1 for fraction in (*self.betas, self.plateau_factor)):
             raise InputError("optimizer.betas and optimizer.plateau_factor must be at least 0 and below 1")
+
+    @property
+    def falls_to_zero(self) -> bool:
+        return self.schedule in ("linear", "quadratic")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +81,10 @@ class Schedule(torch.optim.lr_scheduler.LRScheduler):
         self, optimizer: torch.optim.Optimizer, options: OptimizerOptions, total_steps: float, *, timed: bool = False
     ) -> None:
         self._total_steps = total_steps if 0 <= total_steps < math.inf else None
-        if options.schedule == "linear" and self._total_steps is None and not timed:
-            raise InputError("the linear schedule needs an end; set trainer.max_steps, max_epochs or max_time")
+        if options.falls_to_zero and self._total_steps is None and not timed:
+            raise InputError(
+                f"the {options.schedule} schedule needs an end; set trainer.max_steps, max_epochs or max_time"
+            )
         self.time_left = 1.0
         self._options = options
         self._scale = 1.0
@@ -90,11 +96,12 @@ class Schedule(torch.optim.lr_scheduler.LRScheduler):
         step, warmup = self.last_epoch, self._options.warmup_steps
         if step < warmup:
             factor = (step + 1) / warmup
-        elif self._options.schedule == "linear" and self._total_steps is not None:
+        elif self._options.falls_to_zero and self._total_steps is not None:
             factor = (self._total_steps - step) / max(1, self._total_steps - warmup)
         else:
             factor = self._scale
-        return [peak * max(0.0, min(factor, 2 * self.time_left)) for peak in self.base_lrs]
+        power = 2 if self._options.schedule == "quadratic" and step >= warmup else 1
+        return [peak * max(0.0, min(factor, 2 * self.time_left)) ** power for peak in self.base_lrs]
 
     def observe(self, score: float) -> None:
         """Take note of a validation score; higher is better."""

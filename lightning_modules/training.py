@@ -128,7 +128,7 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
             torch.manual_seed(random.Random(f"{torch.initial_seed()} {self.global_rank}").getrandbits(63))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
-        if self._timer is not None and self.optimizer_options.schedule == "linear":
+        if self._timer is not None and self.optimizer_options.falls_to_zero:
             elapsed, remaining = self._timer.time_elapsed(), cast(float, self._timer.time_remaining())
             # All processes must keep the same rate.
             self._schedule.time_left = self.trainer.strategy.broadcast(remaining / (elapsed + remaining or 1))
@@ -180,7 +180,7 @@ class TrainingModule(LightningModule, Generic[OwnModel]):
         fused = self.trainer.precision == "32-true" and self.device.type in ("cpu", "cuda")
         encoder = getattr(self.network, "encoder", self.network)
         optimizer = adamw(self.network, encoder, self.optimizer_options, fused=fused)
-        steps = self.trainer.estimated_stepping_batches if self.optimizer_options.schedule == "linear" else 0
+        steps = self.trainer.estimated_stepping_batches if self.optimizer_options.falls_to_zero else 0
         schedule = Schedule(optimizer, self.optimizer_options, steps, timed=self._timer is not None)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

@@ -19,6 +19,7 @@ from chartless.inference.storage import load_model
 from chartless.lightning_modules import GrammarReader, LearnedChart, LearnedChartOptions
 from chartless.networks.chart_tables import Derivations
 from chartless.networks.inside_outside import InsideOutside, LogPartition
+from chartless.networks.lexicons import SCORE_SCALE
 from chartless.networks.splits import Shortlists, SplitChooser
 from chartless.pcfg.charts import ExactParser
 from chartless.pcfg.grammar import log_of
@@ -112,9 +113,9 @@ def test_the_loss_is_the_gold_trees_conditional_log_probability(seed, sentences)
         return
     module = new_module(LearnedChart, grammar)
     with torch.no_grad():
-        module.network.encoder.scores[-3:] = torch.tensor(log_of(grammar.lexicon)).clamp(min=-60) / 100
-        module.network.rules.fill_(-0.6)[tuple(grammar.rules.T)] = (
-            torch.tensor(grammar.probabilities).float().log() / 100
+        module.network.encoder.scores[-3:] = torch.tensor(log_of(grammar.lexicon)).clamp(min=-60) / SCORE_SCALE
+        module.network.rules.fill_(-60 / SCORE_SCALE)[tuple(grammar.rules.T)] = (
+            torch.tensor(grammar.probabilities).float().log() / SCORE_SCALE
         )
     everything = [all_parses(grammar, tree.words) for tree in trees]
     wanted = sum(math.log(sum(parses.values()) / parses[tree]) for tree, parses in zip(trees, everything, strict=True))

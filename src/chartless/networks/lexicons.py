@@ -12,7 +12,7 @@ from chartless.networks.words import Encoder
 from chartless.pcfg.grammar import Grammar
 
 # Adam moves a weight by about the learning rate a step, and these scores must span tens of nats.
-SCORE_SCALE = 100.0
+SCORE_SCALE = 250.0
 # What a probability of zero is read as, in nats.
 LEAST_LOG = -30.0
 _WINDOW = 512

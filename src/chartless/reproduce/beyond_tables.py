@@ -13,6 +13,7 @@ _MODELS = {
     "chart": ("Learned chart", (100, 400, 800), 30),
     "splits": ("4 learned splits", (400, 800), 120),
 }
+_LONGER = {("chart", 400): ("--trainer.max_steps", "12000")}
 
 
 def chart_arguments(model: str, rules: int) -> list[str]:
@@ -27,7 +28,7 @@ class LearnedCharts(Table):
     def jobs(self, plan: Plan) -> Iterator[Cell]:
         for model, (_, grammars, minutes) in _MODELS.items():
             for rules in grammars:
-                arguments = chart_arguments(model, rules)
+                arguments = [*chart_arguments(model, rules), *_LONGER.get((model, rules), ())]
                 yield Cell(name=f"learned-{model}-{rules}", arguments=arguments, minutes=minutes, tested=True)
 
     def parts(self, plan: Plan, records: Records) -> dict[str, Grid]:
