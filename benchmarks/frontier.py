@@ -1,4 +1,4 @@
-"""F1 against speed for trained parsers in fp32 and at their default precision, with the peers, as a table and a plot."""
+"""F1 against speed, as a table and a plot: trained parsers in fp32 and at their default precision, and the peers."""
 
 import argparse
 import json

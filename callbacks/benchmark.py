@@ -10,9 +10,9 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from chartless.callbacks.loggers import tracker_of
 from chartless.callbacks.tracking import staging
 from chartless.inference.hardware import Precision, describe_device
-from chartless.inference.processes import failing_together
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.training import is_validating_in_fit
+from chartless.processes import failing_together
 from chartless.speed.benchmark import BenchmarkOptions, Timing, benchmark_model, dev_sentences
 from chartless.speed.report import COLUMNS, PLOT, as_text, write_report
 

@@ -10,8 +10,8 @@ from pytorch_lightning.callbacks import Checkpoint
 
 from chartless.callbacks import loops
 from chartless.files import replacing_file, write_text
-from chartless.inference.processes import SharedError, failing_together, gathered
 from chartless.lightning_modules.training import is_validating_in_fit
+from chartless.processes import SharedError, failing_together, gathered
 
 
 class LastCheckpoint(Checkpoint):

@@ -7,8 +7,8 @@ import yaml
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from chartless.files import write_text
-from chartless.inference.processes import failing_together
 from chartless.pcfg.grammar_files import grammar_lines
+from chartless.processes import failing_together
 
 
 class ConfigWriter(Callback):

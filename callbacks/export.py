@@ -12,9 +12,9 @@ from safetensors import SafetensorError
 from chartless.callbacks import loops
 from chartless.errors import first_line
 from chartless.files import surviving_folder
-from chartless.inference.processes import failing_together
 from chartless.inference.storage import save_model
 from chartless.lightning_modules.training import TrainingModule, is_validating_in_fit
+from chartless.processes import failing_together
 
 logger = logging.getLogger(__name__)
 

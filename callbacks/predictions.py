@@ -6,7 +6,7 @@ from typing import Any, TextIO, cast
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from chartless.encoding.batch import Batch
-from chartless.inference.processes import gathered
+from chartless.processes import gathered
 from chartless.trees.tree import Tree
 
 

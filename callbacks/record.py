@@ -11,7 +11,7 @@ from chartless.callbacks.export import ModelExport
 from chartless.callbacks.loggers import MetricsFile, tracker_of
 from chartless.errors import InputError
 from chartless.files import write_text
-from chartless.inference.processes import failing_together
+from chartless.processes import failing_together
 
 _VERSION = 1
 

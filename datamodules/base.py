@@ -18,7 +18,7 @@ from chartless.datamodules.workers import leave_signals_to_parent
 from chartless.encoding.batch import Batch, Collator
 from chartless.errors import InputError
 from chartless.files import STDIN, source_name
-from chartless.inference.processes import failing_together
+from chartless.processes import failing_together
 from chartless.trees.corpora import Split
 from chartless.trees.sentences import read_sentences
 from chartless.trees.tree import Tree

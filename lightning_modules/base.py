@@ -70,7 +70,7 @@ class ParserModule(EvaluatedModule[SpanModel]):
 
     @property
     def prefers_fp32(self) -> bool:
-        return self.network_type.prefers_fp32
+        return self.network_type.prefers_fp32()
 
     def adopt(self, model: Model) -> None:
         super().adopt(model)

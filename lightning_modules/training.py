@@ -15,14 +15,15 @@ from torch import Tensor
 
 from chartless.encoding.subwords import WordTokenizer
 from chartless.errors import InputError
-from chartless.inference.model import Model, described_model
-from chartless.inference.processes import SharedError, failing_together, gathered, raise_first
+from chartless.inference.descriptions import described_model
+from chartless.inference.model import Model
 from chartless.inference.provenance import record_provenance
 from chartless.lightning_modules.optimization import OptimizerOptions, Schedule, adamw
 from chartless.lightning_modules.weighting import StepLoss
 from chartless.networks.encoder import EncoderOptions
 from chartless.networks.transformer import TransformerOptions
 from chartless.pcfg.grammar import Grammar
+from chartless.processes import SharedError, failing_together, gathered, raise_first
 from chartless.trees.tree import Tree
 
 Options = TypeVar("Options")

@@ -18,9 +18,10 @@ from chartless.native.heads import NativeLinear, Screen
 from chartless.native.int8 import Int8Linear
 from chartless.native.linear import Linear
 from chartless.native.programs import Program
-from chartless.networks.bert import StoredBert, quick_dropout
 from chartless.networks.encoder import WordEncoder
 from chartless.networks.heads import ConcatenationHead, HeadOptions
+from chartless.networks.stored_bert import StoredBert
+from chartless.networks.unpadded import quick_dropout
 from chartless.networks.words import at_words
 from support import needs_kernels
 

@@ -44,7 +44,9 @@ def main(command: str, arguments: list[str]) -> int:
     if grammar is not None and isinstance(model.network, GrammarReaderNetwork):
         model.use_grammar(grammar)
     has_int8 = not why_not_compiled(model, device)
-    precision = choose_precision(options.precision, device, prefers_fp32=model.network.prefers_fp32, has_int8=has_int8)
+    precision = choose_precision(
+        options.precision, device, prefers_fp32=model.network.prefers_fp32(), has_int8=has_int8
+    )
     title = f"{describe_device(device)}, model in {precision}"
     logger.info("timing on %s", title)
     timings = benchmark_model(model, sentences, grammar, settings, device=device, precision=precision)

@@ -33,7 +33,7 @@ def main(command: str, arguments: list[str]) -> int:
     from chartless.callbacks.interruption import Stopped
     from chartless.commands.launchers import is_first_on_its_node
     from chartless.commands.lightning_cli import ChartlessCLI
-    from chartless.inference.processes import SharedError
+    from chartless.processes import SharedError
 
     results, level = sys.stdout, logging.getLogger("chartless").level
     # Lightning draws its progress bar and summaries on standard output, which is for results.

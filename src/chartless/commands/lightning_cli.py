@@ -29,9 +29,9 @@ from chartless.commands.summary import conclude
 from chartless.datamodules import PCFGDataModule, TreebankDataModule
 from chartless.errors import InputError
 from chartless.inference.model import Model
-from chartless.inference.processes import SharedError
 from chartless.inference.storage import load_any_model
 from chartless.lightning_modules.training import TrainingModule
+from chartless.processes import SharedError
 
 _TRAINER_DEFAULTS = {
     # Gradient decoding differentiates in evaluation too, and the datamodules shard the data themselves.

@@ -9,7 +9,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from chartless.callbacks.checkpoint import starting_point
 from chartless.commands.runs import Run
 from chartless.errors import InputError, first_line
-from chartless.inference.model import described_model
+from chartless.inference.descriptions import described_model
 from chartless.lightning_modules.training import CHECKPOINT_KEY
 
 logger = logging.getLogger(__name__)

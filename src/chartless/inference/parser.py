@@ -74,7 +74,7 @@ class Parser:
             raise InputError(unused)
         _check_choice("precision", precision, get_args(Precision))
         self.device = choose_device(device)
-        prefers_fp32 = isinstance(model, RNNGModel) or model.network.prefers_fp32
+        prefers_fp32 = isinstance(model, RNNGModel) or model.network.prefers_fp32()
         lack = why_not_compiled(model, self.device)
         if precision == "int8" and lack:
             raise InputError(f"the precision int8 needs {lack}")

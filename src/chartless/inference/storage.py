@@ -13,7 +13,8 @@ import torch
 from chartless.errors import InputError, first_line
 from chartless.files import RUN_MODEL, Source, replacing_folder, surviving_folder
 from chartless.inference.cards import model_card
-from chartless.inference.model import MaskedModel, Model, SpanModel, check_format, described_model
+from chartless.inference.descriptions import check_format, described_model
+from chartless.inference.model import MaskedModel, Model, SpanModel
 from chartless.inference.word_models import RNNG_FAMILIES, SEQUENCE_FAMILIES, RNNGModel, SequenceModel
 
 AnyModel = TypeVar("AnyModel", bound=Model)

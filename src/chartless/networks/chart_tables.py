@@ -55,10 +55,12 @@ class TableHead(SpanHead):
 class TableNetwork(SpanNetwork):
     """Finds the probability of every labelled span of a grammar's sentences at once, in `marginals`."""
 
-    prefers_fp32 = True
-
     def __init__(self, encoder: Encoder, vocabulary: Vocabulary) -> None:
         super().__init__(encoder, TableHead(), None, vocabulary)
+
+    @classmethod
+    def prefers_fp32(cls) -> bool:
+        return True
 
     def marginals(self, batch: Batch) -> Tensor:
         """Return probabilities `[sentence, start, width, symbol]`."""

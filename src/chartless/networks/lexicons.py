@@ -11,7 +11,8 @@ from chartless.encoding.subwords import SubwordTokenizer, WordTokenizer
 from chartless.networks.words import Encoder
 from chartless.pcfg.grammar import Grammar
 
-# Adam moves a weight by about the learning rate a step, and these scores must span tens of nats.
+# Adam moves a weight by about the learning rate a step, and these scores must span tens of nats. Stored weights
+# are the scores divided by this.
 SCORE_SCALE = 250.0
 # What a probability of zero is read as, in nats.
 LEAST_LOG = -30.0

@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from chartless.encoding.word_batch import WordBatch
-from chartless.errors import InputError
-from chartless.networks.recurrent import Recurrent
+from chartless.networks.recurrent import Recurrent, check_sizes
 from chartless.networks.word_layers import WordSoftmax, embedding
 
 
@@ -27,8 +26,7 @@ class LSTMOptions:
     dropout: float = 0.3
 
     def __post_init__(self) -> None:
-        if min(self.width, self.layers) < 1 or not 0 <= self.dropout < 1:
-            raise InputError("network.width and network.layers must be positive, and network.dropout from 0 to below 1")
+        check_sizes(self.width, self.layers, self.dropout)
 
 
 class LSTMNetwork(nn.Module):

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from chartless.errors import InputError
+
 
 class Recurrent(nn.Module):
     """Layers of one width, with dropout on the input of each."""
@@ -118,3 +120,8 @@ class _ForestLayer(torch.autograd.Function):
                 to_outputs.index_add_(0, parents[start:end], slopes[start:end] @ weight)
                 to_cells.index_add_(0, parents[start:end], to_cell * forget[start:end])
         return slopes, slopes[roots:].T @ outputs.index_select(0, parents[roots:]), None, None
+
+
+def check_sizes(width: int, layers: int, dropout: float) -> None:
+    if min(width, layers) < 1 or not 0 <= dropout < 1:
+        raise InputError("network.width and network.layers must be positive, and network.dropout from 0 to below 1")

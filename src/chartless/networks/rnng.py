@@ -12,7 +12,7 @@ from chartless.encoding.word_batch import WordBatch
 from chartless.errors import InputError
 from chartless.limits import MAX_DEPTH, MAX_WORDS
 from chartless.networks.composition import BiLSTMComposition, GatedAttention
-from chartless.networks.recurrent import Recurrent
+from chartless.networks.recurrent import Recurrent, check_sizes
 from chartless.networks.word_layers import WordSoftmax, embedding
 
 
@@ -41,8 +41,7 @@ class RNNGOptions:
     max_open: int = 100
 
     def __post_init__(self) -> None:
-        if min(self.width, self.layers) < 1 or not 0 <= self.dropout < 1:
-            raise InputError("network.width and network.layers must be positive, and network.dropout from 0 to below 1")
+        check_sizes(self.width, self.layers, self.dropout)
         if not 0 < self.max_open < MAX_DEPTH - 1:
             raise InputError(f"network.max_open must be from 1 to {MAX_DEPTH - 2:,}, not {self.max_open}")
         if not (self.stack or self.history or self.words):

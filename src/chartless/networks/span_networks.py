@@ -32,7 +32,6 @@ class SpanNetwork(nn.Module):
     option_types: ClassVar[dict[str, type]] = {"head": HeadOptions}
     differentiates_encoder: ClassVar[bool] = False
     gives_probabilities: ClassVar[bool] = True
-    prefers_fp32: ClassVar[bool] = False
     max_words: int = MAX_WORDS
 
     def __init__(self, encoder: Encoder, head: SpanHead, tagger_width: int | None, vocabulary: Vocabulary) -> None:
@@ -52,6 +51,11 @@ class SpanNetwork(nn.Module):
         network = constructor(encoder, vocabulary, **options)
         network.options = options
         return network
+
+    @classmethod
+    def prefers_fp32(cls) -> bool:
+        """Tell whether it runs in fp32 unless it is told otherwise."""
+        return cls.differentiates_encoder
 
     def check_length(self, words: int) -> None:
         if words > self.max_words:
@@ -103,7 +107,7 @@ class GradientNetwork(SpanNetwork):
 
     family = "gradient"
     option_types: ClassVar[dict[str, type]] = {"head": HeadOptions, "gradient": GradientOptions}
-    differentiates_encoder = prefers_fp32 = True
+    differentiates_encoder = True
 
     def __init__(
         self, encoder: Encoder, vocabulary: Vocabulary, *, head: HeadOptions, gradient: GradientOptions
