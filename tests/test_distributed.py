@@ -29,7 +29,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's s
 ON_TREEBANK = ["SpanClassifier", "GradientDecoding", "ChartParser"]
 ON_GRAMMAR = ["transformer", "shared-layers", "copy-gate", "gradient-decoding", "pretraining"]
 ON_WORDS = {"DiscriminativeRNNG": "discriminative", "GenerativeRNNG": "quick", "LSTMLanguageModel": "quick"}
-FAMILIES = [*ON_TREEBANK, *ON_GRAMMAR, *ON_WORDS]
+CHARTS = ["learned-splits", "grammar-reader"]
+FAMILIES = [*ON_TREEBANK, *ON_GRAMMAR, *CHARTS, *ON_WORDS]
 QUIET = ["--trainer.accelerator=cpu", "--trainer.enable_progress_bar=false", "--trainer.enable_model_summary=false"]
 BRIEF_BENCHMARK = {"batch_sizes": [2], "batches": 1, "rounds": 1, "lengths": [], "every_validation": True}
 
@@ -41,6 +42,10 @@ def family_arguments(toy, pcfg, family):
         # With every word hidden, the same words are hidden in any batch.
         own = ["--model.mask_rate=1"] if family == "pretraining" else []
         return ["-c", f"pcfg-{family}", "-c", pcfg / "tiny.yaml", "--data.train_size=101", *own]
+    if family in CHARTS:
+        sizes = ["--data.max_length=10", "--data.train_size=101", "--data.dev_size=21", "--data.batch_tokens=64"]
+        fixed = ["--data.fresh=false", "--data.train_grammars=null", "--data.longer_tests=[]"]
+        return ["-c", f"pcfg-{family}", "--data.grammar", pcfg / "g.pcfg", *sizes, *fixed]
     data = [f"--data.{split}={toy / split}.trees" for split in ("train", "dev", "test")]
     search = ["--model.search_in_fit=true", "--model.search.beam=4", "--model.search.word_beam=2"]
     model = ["--model", family, "--model.network.width=16", *(search if family == "GenerativeRNNG" else [])]

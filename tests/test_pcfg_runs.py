@@ -20,7 +20,10 @@ from chartless.inference.storage import load_any_model
 from chartless.pcfg.grammar_files import grammar_lines, read_grammar
 from support import AMBIGUOUS, DEVICE
 
-CONFIGS = [name.removeprefix("pcfg-") for name in shipped_names() if name.startswith("pcfg-") and "quick" not in name]
+ELSEWHERE = ("pcfg-quick", "pcfg-learned-", "pcfg-grammar-reader")
+CONFIGS = [
+    name[len("pcfg-") :] for name in shipped_names() if name.startswith("pcfg-") and not name.startswith(ELSEWHERE)
+]
 VARIANTS = [name for name in CONFIGS if name != "pretraining"]
 
 

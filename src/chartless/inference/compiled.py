@@ -15,6 +15,7 @@ from chartless.native.int8 import Int8Linear
 from chartless.native.linear import Linear
 from chartless.native.programs import is_supported
 from chartless.networks.heads import ConcatenationHead
+from chartless.networks.span_networks import PLAIN_NETWORKS
 
 # A smaller layer gains too little from int8 to pay for compiling it.
 _LEAST_WEIGHTS = 32_768
@@ -24,7 +25,7 @@ def why_not_compiled(model: Model, device: torch.device) -> str | None:
     """Return what the kernels lack for this model and device, if anything."""
     if device.type != "cpu" or not is_supported():
         return "an x86 CPU with AVX2"
-    if not isinstance(model, SpanModel) or model.network.differentiates_encoder:
+    if not isinstance(model, SpanModel) or type(model.network) not in PLAIN_NETWORKS:
         return "a span classifier or a chart parser"
     shape = getattr(model.network.encoder, "shape", None)
     if shape is None or not can_compile(shape) or next(model.network.parameters()).dtype != torch.float32:

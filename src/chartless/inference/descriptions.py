@@ -20,7 +20,7 @@ from chartless.networks.grammar_reader import GrammarReaderNetwork
 from chartless.networks.learned_chart import LearnedChartNetwork
 from chartless.networks.lexicons import LEXICONS
 from chartless.networks.masked import MaskedNetwork
-from chartless.networks.span_networks import FAMILIES
+from chartless.networks.span_networks import FAMILIES, PLAIN_NETWORKS
 from chartless.networks.stored_bert import StoredBert
 from chartless.networks.transformer import MODEL_TYPE, TransformerEncoder
 from chartless.networks.words import Encoder
@@ -62,7 +62,7 @@ def _span_model(description: dict[str, Any], for_cpu_parsing: bool) -> SpanModel
     options = {name: kind(**description["options"][name]) for name, kind in family.option_types.items()}
     with _building():
         config, eager = description["encoder"], family.differentiates_encoder
-        shape = BertShape.of(config) if for_cpu_parsing and not eager else None
+        shape = BertShape.of(config) if for_cpu_parsing and family in PLAIN_NETWORKS else None
         encoder = _encoder(description, eager=eager) if shape is None else StoredBert(config, shape)
         network = family.build(encoder, vocabulary, options)
     return SpanModel(network, Collator(_tokenizer(description), vocabulary), description["decoder"])

@@ -170,3 +170,5 @@ class ChartNetwork(SpanNetwork):
 FAMILIES: dict[str, type[SpanNetwork]] = {
     network.family: network for network in (ClassifierNetwork, GradientNetwork, ChartNetwork)
 }
+# These ask their encoder for word vectors alone, so a faster one can take its place. A subclass may ask for more.
+PLAIN_NETWORKS = (ClassifierNetwork, ChartNetwork)
