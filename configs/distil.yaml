@@ -20,8 +20,8 @@ data:
     name: craft
     batch_tokens: 768
 trainer:
-  max_steps: 2000
+  max_steps: 1200
   max_epochs: -1
-  val_check_interval: 1000
+  val_check_interval: 1200
   check_val_every_n_epoch: null
   gradient_clip_val: 1.0

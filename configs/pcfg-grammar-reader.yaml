@@ -12,6 +12,6 @@ data:
     test_size: 1000
     batch_tokens: 128
 trainer:
-  max_steps: 3000
+  max_steps: 2000
   max_epochs: -1
   gradient_clip_val: 1.0
