@@ -1,7 +1,7 @@
 """What the datamodules share: loaders over tables of trees, and the place in the training data."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ from chartless.errors import InputError
 from chartless.files import STDIN, source_name
 from chartless.processes import failing_together
 from chartless.trees.corpora import Split
-from chartless.trees.sentences import read_sentences
+from chartless.trees.sentences import Sentence, read_sentences
 from chartless.trees.tree import Tree
 
 logger = logging.getLogger(__name__)
@@ -38,6 +38,8 @@ class TreeDataModule(LightningDataModule):
         self.predict, self.encoding, self.num_workers = predict, encoding, num_workers
         self.batch_tokens, self.eval_batch_tokens = batch_tokens, eval_batch_tokens
         self.unparsable_lines = 0
+        # Raises for a number of words that the model of `predict` cannot take.
+        self.check_length: Callable[[int], None] = _any_length
         self.prepare_data_per_node = False
         self._order: dict[str, int] = {}
         self._loaded: set[str] = set()
@@ -59,12 +61,19 @@ class TreeDataModule(LightningDataModule):
         if self.predict is None:
             return self.table("test").select_columns("words")
         self._check_readable_by_all(self.predict)
-        lines = list(read_sentences(self.predict, self.encoding))
+        lines = list(map(self._within_limit, read_sentences(self.predict, self.encoding)))
         for line in lines:
             if line.error:
                 logger.error("%s, line %d: %s", source_name(self.predict), line.number, line.error)
                 self.unparsable_lines += 1
         return sentence_table(line.words for line in lines)
+
+    def _within_limit(self, line: Sentence) -> Sentence:
+        try:
+            self.check_length(len(line.words))
+        except InputError as error:
+            return Sentence(line.number, [], str(error))
+        return line
 
     def prepare_data(self) -> None:
         """Download or sample in the first process, for which the others wait however long it takes."""
@@ -183,3 +192,7 @@ class TreeDataModule(LightningDataModule):
             worker_init_fn=leave_signals_to_parent,
             generator=torch.Generator(),
         )
+
+
+def _any_length(words: int) -> None:
+    pass

@@ -18,6 +18,7 @@ from chartless.inference.storage import load_model
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.optimization import OptimizerOptions
 from chartless.lightning_modules.training import TrainingModule
+from chartless.native.code import LANES
 from chartless.networks.encoder import EncoderOptions, rebuild_encoder
 from chartless.networks.heads import HeadOptions
 from chartless.networks.pruning import prune
@@ -58,17 +59,28 @@ class DistilledClassifier(ParserModule):
         decoder: Decoder | None = None,
     ) -> None:
         super().__init__(encoder=encoder, optimizer=optimizer, decoder=decoder, network_options={"head": head})
-        if not 0 <= gold_weight <= 1 or (feedforward is not None and feedforward < 1):
-            raise InputError("gold_weight must be from 0 to 1, and feedforward positive")
+        if not 0 <= gold_weight <= 1 or (feedforward is not None and (feedforward < 1 or feedforward % LANES)):
+            raise InputError(f"gold_weight must be from 0 to 1, and feedforward a positive multiple of {LANES}")
+        self._set_hparams({"feedforward": feedforward})
+        self._hparams_initial = dict(self.hparams)
         self.teacher, self.feedforward, self.gold_weight = teacher, feedforward, gold_weight
 
     def new_model(self, trees: list[Tree]) -> SpanModel:
         model, options = self._load_teacher(), self.encoder_options
         assert isinstance(options, EncoderOptions)
+        head = self.network_options["head"]
         if options.name is not None:
             if self.feedforward is not None:
                 raise InputError("feedforward cuts the teacher down, so it must be null with encoder.name")
+            if head.binarize or not head.tags:
+                raise InputError("a student has its teacher's labels and tags, so leave head.binarize and head.tags")
             return self._build(model.collator.vocabulary, ())
+        own = {name: getattr(options, name) for name in ("layers", "dropout", "attention_dropout", "freeze_embeddings")}
+        if head != HeadOptions() or options != EncoderOptions(**own):
+            raise InputError(
+                "a student that is cut from its teacher takes no head options, and of encoder's only "
+                f"{', '.join(own)}; name another as model.encoder.name"
+            )
         if type(model.network) is not ClassifierNetwork:
             raise InputError("only a span classifier can be cut down; name the student as model.encoder.name")
         sample = [tree.words for tree in trees[:: -(-len(trees) // _SAMPLE)]]

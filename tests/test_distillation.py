@@ -51,6 +51,7 @@ def test_a_student_is_a_smaller_ordinary_model_that_outlives_its_teacher(cli, di
     assert (shape.layers, shape.feedforward) == (1, 16)
     assert agreement(tmp_path / "student", teacher) > 80
     assert cli("fit", "--output", tmp_path / "student", "--resume", "--trainer.max_steps", 62).status == 0
+    assert "cannot be changed" in cli("fit", "--output", tmp_path / "student", "--resume", "--model.feedforward=32").err
     shutil.rmtree(teacher)
     assert json.loads(cli("validate", "--output", tmp_path / "student").out)["val_f1"] > 70
 
@@ -113,7 +114,10 @@ def test_a_named_student_may_cut_words_otherwise(distil, runs, tmp_path):
     [
         ("SpanClassifier", ["--model.teacher", "null"], "needs a trained parser as --model.teacher"),
         ("SpanClassifier", ["--model.encoder.layers", 3], "it has 2 layers, fewer than the 3"),
-        ("SpanClassifier", ["--model.feedforward", 999], "128 feed-forward units, fewer than 999"),
+        ("SpanClassifier", ["--model.feedforward", 160], "128 feed-forward units, fewer than 160"),
+        ("SpanClassifier", ["--model.feedforward", 20], "multiple of 16"),
+        ("SpanClassifier", ["--model.head.width", 16], "takes no head options"),
+        ("SpanClassifier", ["--model.encoder.window", 64], "takes no head options"),
         ("SpanClassifier", ["--model.gold_weight", 2], "gold_weight must be from 0 to 1"),
         ("SpanClassifier", ["--data.unlabelled", "absent.txt"], "absent.txt"),
         ("ChartParser", [], "gives no probabilities"),

@@ -2,8 +2,10 @@
 
 import json
 import pickle
+import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +14,7 @@ import torch
 from chartless import Constraints, InputError, Parser, read_trees
 from chartless.inference import parser as parser_module
 from chartless.inference.storage import load_model, save_model
+from chartless.inference.threads import share
 from chartless.metrics import SpanF1
 from support import FEW_TREES, needs_kernels, tiny_module, toy_treebank, trees_of
 
@@ -29,7 +32,7 @@ def plain():
 
     def make(run, **options):
         model = load_model(run)
-        model.network.encoder.shape = None
+        model.network.encoder.transformer.register_forward_hook(lambda *_: None)
         return Parser(model, device="cpu", precision="fp32", **options)
 
     return make
@@ -133,3 +136,53 @@ def test_parsing_with_a_bert_imports_neither_transformers_nor_numba(runs, toy):
     words = next(read_trees(toy / "dev.trees")).words
     printed = subprocess.run([sys.executable, "-c", code, runs(), *words], capture_output=True, check=True).stdout
     assert json.loads(printed) == [str(load(runs(), precision="int8").parse([words])[0]), []]
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_shared_jobs_run_on_one_core_each_and_an_error_ends_them():
+    seen = []
+
+    def run(job):
+        with ThreadPoolExecutor(1) as pool:
+            seen.append((torch.get_num_threads(), pool.submit(torch.get_num_threads).result()))
+        time.sleep(0.01)
+        if job == 9:
+            raise KeyError(job)
+
+    with pytest.raises(KeyError, match="9"):
+        share(run, range(1_000), 2)
+    assert seen[9] == (1, 2)
+    assert len(seen) < 500
+
+
+def test_jobs_can_be_shared_after_the_main_thread_has_ended():
+    code = (
+        "import threading; from chartless.inference.threads import share; "
+        "threading.Thread(target=lambda: (threading.main_thread().join(), share(print, 'aa', 2))).start()"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.count("a") == 2
+
+
+def test_a_changed_encoder_runs_as_it_is_in_training_and_parsing(runs):
+    class Adapted(torch.nn.Linear):
+        def forward(self, states):
+            return super().forward(states) + self.extra
+
+    model = load_model(runs())
+    layers = model.network.encoder.transformer.encoder.layer
+    query = layers[0].attention.self.query
+    query.__class__, query.extra = Adapted, torch.nn.Parameter(torch.zeros(32))
+    model.network.encoder(model.collator(SENTENCES[:2])).square().sum().backward()
+    assert query.extra.grad.any()
+    assert Parser(model, device="cpu").precision != "int8"
+    query.__class__ = torch.nn.Linear
+    del layers[1]
+    assert Parser(model, device="cpu").precision != "int8"
+
+
+@pytest.mark.parametrize("change", [{"num_attention_heads": 0}, {"num_attention_heads": 5}, {"hidden_size": "32"}])
+def test_a_damaged_shape_is_refused_on_loading(runs, tmp_path, change):
+    file = shutil.copytree(runs() / "model", tmp_path / "model") / "encoder.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    with pytest.raises(InputError, match="damaged"):
+        load(file.parent)

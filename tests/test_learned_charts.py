@@ -151,6 +151,9 @@ def test_each_model_learns_and_parses_as_it_validated(cli, trained, pcfg, name, 
     checkpoint = ["--ckpt_path", trained(name) / "checkpoints/last.ckpt", "--data.grammar", pcfg / "g.pcfg"]
     (tmp_path / "words").write_text(words)
     assert cli("predict", *checkpoint, "--data.predict", tmp_path / "words").out == predicted
+    (tmp_path / "words").write_text(f"{'w1 ' * 501}\n{words}")
+    result = cli("predict", "--output", trained(name), "--data.predict", tmp_path / "words")
+    assert (result.status, result.out, "line 1: the sentence has 501" in result.err) == (1, f"\n{predicted}", True)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -105,6 +105,7 @@ def encoder(request):
 
 
 def padded_states(encoder, batch):
+    assert encoder.shape is not None
     return at_words(encoder.transformer(input_ids=batch.subwords, attention_mask=batch.mask).last_hidden_state, batch)
 
 

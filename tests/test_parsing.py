@@ -249,10 +249,11 @@ def test_a_failed_or_killed_save_leaves_the_previous_model(folder, monkeypatch):
     assert Parser.from_pretrained(folder).parse(SENTENCES) == expected
 
 
-def test_a_model_of_the_first_format_still_gives_the_same_trees():
-    # Never regenerate this fixture: it stands for the models that users have stored.
-    expected = list(read_trees(DATA / "format-1.trees"))
-    parser = Parser.from_pretrained(DATA / "format-1", precision="fp32")
+@pytest.mark.parametrize("name", ["format-1", "format-3"])
+def test_a_model_of_an_earlier_format_still_gives_the_same_trees(name):
+    # Never regenerate these fixtures: they stand for the models that users have stored.
+    expected = list(read_trees(DATA / f"{name}.trees"))
+    parser = Parser.from_pretrained(DATA / name, precision="fp32")
     assert parser.parse(tree.words for tree in expected) == expected
 
 

@@ -16,10 +16,11 @@ from chartless.lightning_modules.training import TrainingModule
 from chartless.reproduce import runner, timing
 from chartless.reproduce.budget import Budget
 from chartless.reproduce.cells import Cell
-from chartless.reproduce.grids import figure
+from chartless.reproduce.grids import Grid, figure
 from chartless.reproduce.pages import rendered
 from chartless.reproduce.pcfg_tables import CPU_RATES, TRIAL_RATES
 from chartless.reproduce.records import Records
+from chartless.reproduce.reports import write_report
 from support import REPOSITORY
 
 RESULTS = REPOSITORY / "benchmarks" / "results"
@@ -349,3 +350,14 @@ def test_render_rewrites_a_page(cli, tmp_path):
     assert cli("reproduce", "--render", page, "--results", RESULTS).status == 0
     score = json.loads((RESULTS / "cpu" / "copy-gate-400.json").read_bytes())["figures"]["test_raw_f1"]
     assert row(page.read_text(encoding="utf-8"), "+ SL + CG")[1] == f"{score:.2f} (89.43)"
+
+
+def test_a_benchmarks_report_is_rendered_and_a_bad_one_named(tmp_path):
+    tables = {"one": Grid(["Parser", "F1"], [["ours", "1"]]), "two": Grid(["Other", "F1"], [["theirs", "2"]])}
+    write_report(tmp_path / "speed.json", tables)
+    page = "<!-- reproduce benchmark speed two -->\n<!-- end -->\n"
+    assert rendered(page, tmp_path, "page") == page.replace("\n<!--", f"\n\n{tables['two']}\n\n<!--")
+    for text, cause in (("[]", "is not a benchmark's report"), ('{"format_version": 2, "tables": {}}', "upgrade")):
+        (tmp_path / "speed.json").write_text(text)
+        with pytest.raises(InputError, match=cause):
+            rendered(page, tmp_path, "page")

@@ -28,7 +28,7 @@ from chartless.commands.starting import ReadCheckpoint, resumed_checkpoint
 from chartless.commands.summary import conclude
 from chartless.datamodules import PCFGDataModule, TreebankDataModule
 from chartless.errors import InputError
-from chartless.inference.model import Model
+from chartless.inference.model import Model, SpanModel
 from chartless.inference.storage import load_any_model
 from chartless.lightning_modules.training import TrainingModule
 from chartless.processes import SharedError
@@ -238,6 +238,8 @@ class ChartlessCLI(LightningCLI):
 
     def predict(self, **arguments: Any) -> None:
         self.datamodule.trainer = self.trainer
+        if isinstance(self.loaded, SpanModel):
+            self.datamodule.check_length = self.loaded.network.check_length
         sentences = self.datamodule.sentences["words"]
         if any(sentences):
             self.trainer.predict(**arguments, return_predictions=False, weights_only=True)

@@ -113,6 +113,7 @@ def _model_and_input(options: argparse.Namespace) -> tuple["Parser", Iterable[Se
 
 def _model(options: argparse.Namespace) -> "Parser":
     from chartless.inference.parser import Parser
+    from chartless.pcfg.grammar_files import read_grammar
 
     return Parser.from_pretrained(
         options.model,
@@ -122,7 +123,7 @@ def _model(options: argparse.Namespace) -> "Parser":
         batch_tokens=options.batch_tokens,
         proposal=options.proposal,
         search=search_options(options),
-        grammar=options.grammar,
+        grammar=None if options.grammar is None else read_grammar(options.grammar, options.encoding),
     )
 
 

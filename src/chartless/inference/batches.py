@@ -1,7 +1,6 @@
 """Running a model over any sentences: checked first, batched by length, and answered in their own order."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import torch
@@ -10,6 +9,7 @@ from chartless.encoding.batch import bucket
 from chartless.errors import InputError
 from chartless.inference.hardware import guard_forks
 from chartless.inference.model import Model, SpanModel
+from chartless.inference.threads import share
 from chartless.inference.word_models import RNNGModel
 from chartless.trees.words import check_sentence
 
@@ -68,22 +68,8 @@ class Batcher:
         No thread then waits for another within a layer, and one's Python runs while the others' kernels do.
         """
         threads = torch.get_num_threads()
-        groups = self._groups(sentences, threads)[::-1]
-
-        def run(numbers: list[int]) -> None:
-            function(numbers, self._collate(sentences, numbers))
-
-        if threads == 1 or len(groups) < 2:
-            for numbers in groups:
-                run(numbers)
-            return
-        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
-        try:
-            list(pool.map(run, groups))
-        finally:
-            pool.shutdown(cancel_futures=True)
-            # The workers' setting is their own, but it has also become that of any thread which starts later.
-            torch.set_num_threads(threads)
+        longest_first = self._groups(sentences, threads)[::-1]
+        share(lambda numbers: function(numbers, self._collate(sentences, numbers)), longest_first, threads)
 
     def _groups(self, sentences: Sequence[Sequence[str]], threads: int) -> list[list[int]]:
         sizes, budget = list(map(self._model.collator.size, sentences)), self._batch_tokens

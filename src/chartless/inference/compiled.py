@@ -41,7 +41,7 @@ def compile_model(model: SpanModel, *, int8: bool) -> SpanModel:
     # The memo puts the new encoder where a copy of the old one would go.
     network = deepcopy(model.network, {id(encoder): NativeBert(encoder.transformer, encoder.shape, linear)})
     head, vocabulary, screen = network.head, model.collator.vocabulary, None
-    if isinstance(head, ConcatenationHead) and head.hidden % LANES == 0 and not vocabulary.normal_form:
+    if type(head) is ConcatenationHead and head.hidden % LANES == 0 and not vocabulary.normal_form:
         screen = Screen(head, list(map(len, vocabulary.chains)), linear)
     for name, layer in list(head.named_children()) if int8 else ():
         # Labels and their probabilities stay in fp32, so that every decoder and search sees the same ones.

@@ -31,6 +31,7 @@ from chartless.inference.storage import (
     with_proposal,
 )
 from chartless.inference.word_models import RNNGModel, Search, SearchOptions
+from chartless.pcfg.grammar import Grammar
 from chartless.pcfg.grammar_files import read_grammar
 from chartless.trees.passages import Lines, SentenceSplitter, TextSentence
 from chartless.trees.raw_text import Tokenization
@@ -104,7 +105,7 @@ class Parser:
         batch_tokens: int | None = None,
         proposal: Source | None = None,
         search: SearchOptions | None = None,
-        grammar: Source | None = None,
+        grammar: Source | Grammar | None = None,
     ) -> "Parser":
         """Load a parser.
 
@@ -124,7 +125,7 @@ class Parser:
         if grammar is not None:
             if not isinstance(model, SpanModel):
                 raise InputError("only a grammar reader takes a grammar, and this is an RNNG")
-            model.use_grammar(read_grammar(grammar))
+            model.use_grammar(grammar if isinstance(grammar, Grammar) else read_grammar(grammar))
         return cls(model, decoder=decoder, device=device, precision=precision, batch_tokens=batch_tokens, search=search)
 
     def parse(

@@ -11,6 +11,7 @@ from chartless.networks.unpadded import UnpaddedAttention, quick_dropout
 
 # Each architecture, and whether its positions start after its padding id.
 _KINDS = {"bert": False, "roberta": True, "xlm-roberta": True, "camembert": True}
+_SIZES = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "max_position_embeddings")
 _PLAIN = {
     "hidden_act": "gelu",
     "position_embedding_type": "absolute",
@@ -36,13 +37,23 @@ class BertShape:
         """Return the shape that a `transformers` configuration gives, or `None` if it is any other architecture."""
         if config.get("model_type") not in _KINDS or any(config.get(key, it) != it for key, it in _PLAIN.items()):
             return None
+        sizes = [config.get(key) for key in _SIZES]
+        is_sound = all(type(size) is int and size > 0 for size in sizes) and isinstance(
+            config.get("layer_norm_eps"), float
+        )
+        # `transformers` then says what is wrong.
+        if not is_sound or config["hidden_size"] % config["num_attention_heads"]:
+            return None
+        padding = config.get("pad_token_id") if _KINDS[config["model_type"]] else -1
+        if not isinstance(padding, int) or padding < -1:
+            return None
         return cls(
             layers=config["num_hidden_layers"],
             width=config["hidden_size"],
             heads=config["num_attention_heads"],
             feedforward=config["intermediate_size"],
             positions=config["max_position_embeddings"],
-            first_position=config["pad_token_id"] + 1 if _KINDS[config["model_type"]] else 0,
+            first_position=padding + 1,
             epsilon=config["layer_norm_eps"],
         )
 

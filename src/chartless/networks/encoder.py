@@ -66,14 +66,21 @@ class WordEncoder(Encoder):
         super().__init__()
         self.transformer = transformer
         self.width = transformer.config.hidden_size
-        self.shape = BertShape.of(transformer.config.to_dict())
+        self._shape = BertShape.of(transformer.config.to_dict())
+
+    @property
+    def shape(self) -> BertShape | None:
+        """A BERT's, if its weights say all that it does: it has no adapter, hook or missing layer."""
+        if self._shape is None or len(self.transformer.encoder.layer) != self._shape.layers:
+            return None
+        return self._shape if all(map(_is_stock, self.transformer.modules())) else None
 
     def forward(self, batch: Batch) -> Tensor:
         # On a GPU, finding the real subwords would make the host wait for the device.
-        if self.shape is not None and batch.mask.is_cpu:
+        if batch.mask.is_cpu and (shape := self.shape) is not None:
             config = self.transformer.config
             rates = (config.hidden_dropout_prob, config.attention_probs_dropout_prob) if self.training else ()
-            return read_unpadded(self.transformer, self.shape, batch, *rates)
+            return read_unpadded(self.transformer, shape, batch, *rates)
         output = self.transformer(input_ids=batch.subwords, attention_mask=batch.mask)
         return at_words(output.last_hidden_state, batch)
 
@@ -94,6 +101,12 @@ class WordEncoder(Encoder):
 
     def describe(self) -> dict[str, Any]:
         return _without_code(json.loads(self.transformer.config.to_json_string(use_diff=False)))
+
+
+def _is_stock(module: nn.Module) -> bool:
+    hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks)
+    is_changed = any(hooks) or getattr(module, "gradient_checkpointing", False) or "forward" in vars(module)
+    return type(module).__module__.startswith(("torch.nn.modules.", "transformers.")) and not is_changed
 
 
 def new_encoder(

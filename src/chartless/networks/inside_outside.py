@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from chartless.errors import InputError
+
 # Each symbol keeps this share of its span's best one, so that nothing is divided by zero or becomes subnormal.
 _FLOOR = 1e-70
 
@@ -58,6 +60,8 @@ class InsideOutside:
     """
 
     def __init__(self, words: Tensor, rules: Tensor, lengths: Tensor, choose: ChooseSplits | None = None) -> None:
+        if words.device.type == "mps":
+            raise InputError("a learned chart needs float64, which MPS lacks; use the CPU as accelerator or device")
         (sentences, length, symbols), choose = words.shape, choose or every_split
         words, rules = words.detach().double(), rules.detach().double()
         self._roots = (torch.arange(sentences, device=words.device), 0, lengths)

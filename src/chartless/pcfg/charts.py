@@ -136,8 +136,8 @@ class ExactParser:
 @contextmanager
 def _without_collector() -> Iterator[None]:
     """Trees hold no cycles, yet making many sets off collections that walk the whole heap while every thread waits."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

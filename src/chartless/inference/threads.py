@@ -1,0 +1,51 @@
+"""Sharing jobs among threads that each run torch on one core."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+
+Job = TypeVar("Job")
+
+
+def share(run: Callable[[Job], None], jobs: Sequence[Job], threads: int) -> None:
+    """Run the jobs, and raise the first error. A `ThreadPoolExecutor` would refuse once the main thread has ended."""
+    pending, errors, ready = iter(jobs), list[BaseException](), threading.Semaphore(0)
+
+    def work() -> None:
+        # A thread's first question fixes its number, which would otherwise later replace the one set here.
+        torch.get_num_threads()
+        torch.set_num_threads(1)
+        ready.release()
+        try:
+            for job in pending:
+                if not errors:
+                    run(job)
+        except BaseException as error:
+            errors.append(error)
+
+    count = min(threads, len(jobs))
+    if count < 2:
+        for job in jobs:
+            run(job)
+        return
+    own, workers = torch.get_num_threads(), []
+    try:
+        try:
+            for _ in range(count):
+                (worker := threading.Thread(target=work)).start()
+                workers.append(worker)
+            for _ in workers:
+                ready.acquire()
+        finally:
+            # The workers' setting is their own, but it has also become that of any thread which starts later.
+            torch.set_num_threads(own)
+        for worker in workers:
+            worker.join()
+    except BaseException as interruption:
+        errors.insert(0, interruption)
+        for worker in workers:
+            worker.join()
+    if errors:
+        raise errors[0]
