@@ -37,12 +37,10 @@ class BertShape:
         """Return the shape that a `transformers` configuration gives, or `None` if it is any other architecture."""
         if config.get("model_type") not in _KINDS or any(config.get(key, it) != it for key, it in _PLAIN.items()):
             return None
-        sizes = [config.get(key) for key in _SIZES]
-        is_sound = all(type(size) is int and size > 0 for size in sizes) and isinstance(
-            config.get("layer_norm_eps"), float
-        )
-        # `transformers` then says what is wrong.
-        if not is_sound or config["hidden_size"] % config["num_attention_heads"]:
+        # A damaged configuration is left to `transformers`, which says what is wrong with it.
+        if not all(type(size) is int and size > 0 for size in map(config.get, _SIZES)):
+            return None
+        if config["hidden_size"] % config["num_attention_heads"] or not isinstance(config.get("layer_norm_eps"), float):
             return None
         padding = config.get("pad_token_id") if _KINDS[config["model_type"]] else -1
         if not isinstance(padding, int) or padding < -1:
