@@ -1,5 +1,6 @@
 """Models of a grammar that fill a chart: with learned rule weights, or from the grammar itself."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -53,7 +54,7 @@ class LearnedChart(TableModule):
     Args:
         chart: Whether each span tries all its splits or a few.
         optimizer: AdamW and its schedule. `lr` is for the words' scores, and `head_lr` for the rest.
-        decoder: How scores become trees. If unset, `confident`.
+        decoder: How scores become trees. If unset, `cky` with every split, and `confident` with a few.
     """
 
     network_type = LearnedChartNetwork
@@ -66,6 +67,10 @@ class LearnedChart(TableModule):
         decoder: Decoder | None = None,
     ) -> None:
         super().__init__(encoder=None, optimizer=optimizer, decoder=decoder, network_options={"chart": chart})
+
+    def new_grammar_model(self, grammar: Grammar) -> SpanModel:
+        model = super().new_grammar_model(grammar)
+        return replace(model, decoder="cky") if model.network.tries_every_split else model
 
     def _new_encoder(self, grammar: Grammar) -> Encoder:
         subwords = grammar_tokenizer(grammar).backend.get_vocab_size()

@@ -106,7 +106,7 @@ def test_operations_are_a_polynomial_of_the_claimed_degree_in_length(splits, deg
 
 @settings(max_examples=20)
 @given(st.integers(0, 20), st.lists(WORDS, min_size=1, max_size=3))
-def test_the_loss_is_the_gold_trees_conditional_log_probability(seed, sentences):
+def test_with_the_true_weights_the_loss_is_the_conditional_log_probability_and_the_trees_are_ckys(seed, sentences):
     grammar = small_grammar(seed)
     trees = [parse.tree for parse in ExactParser(grammar).parse(sentences) if parse.tree]
     if not trees:
@@ -121,6 +121,7 @@ def test_the_loss_is_the_gold_trees_conditional_log_probability(seed, sentences)
     wanted = sum(math.log(sum(parses.values()) / parses[tree]) for tree, parses in zip(trees, everything, strict=True))
     batch = module.model.collator([tree.words for tree in trees], trees)
     assert module.network.loss(batch).item() == pytest.approx(wanted, abs=1e-3)
+    assert module.model.trees(batch, module.network(batch)) == trees
 
 
 @pytest.fixture(scope="module")

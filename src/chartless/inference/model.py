@@ -19,6 +19,7 @@ from chartless.inference.formats import Provenance, format_header
 from chartless.inference.word_models import RNNGModel, SequenceModel
 from chartless.networks.grammar_reader import GrammarReaderNetwork
 from chartless.networks.heads import Boundaries
+from chartless.networks.learned_chart import LearnedChartNetwork
 from chartless.networks.lexicons import GivenGrammar, grammar_tokenizer
 from chartless.networks.masked import MaskedNetwork
 from chartless.networks.span_networks import Features, SpanNetwork
@@ -61,6 +62,8 @@ class SpanModel:
         score = score or partial(self.network.head, features.boundaries)
         if not self.collator.vocabulary.normal_form:
             return self._assemble(batch, features, decode(find_candidates(score, index, among), index, decoder))
+        if decoder == "cky" and isinstance(self.network, LearnedChartNetwork) and self.network.tries_every_split:
+            return self._from_nodes(batch, score, self.network.best_nodes(batch), features)
         # Imported here, so that treebank models start without numba.
         from chartless.decoding.binary import decode_binary, label_every_span
 
@@ -73,6 +76,13 @@ class SpanModel:
 
         labelled = label_every_span(partial(self.network.head, features.boundaries), batch.index)
         return [each.phrases for each in self._assemble(batch, features, best_spans(labelled, batch.index))]
+
+    def _from_nodes(self, batch: Batch, score: ScoreSpans, nodes: Tensor, features: Features) -> list[Tree]:
+        is_word = nodes[:, 2] - nodes[:, 1] == 1
+        numbers, labels = batch.index.find(*nodes[~is_word, :3].T), nodes[~is_word, 3] + 1
+        logs = score(batch.index.spans.select(numbers)).log_softmax(-1)
+        own, tags = logs.gather(1, labels[:, None])[:, 0], torch.nn.functional.one_hot(nodes[is_word, 3])
+        return self._assemble(batch, features._replace(tags=tags), Candidates(numbers, labels, own - logs[:, 0], own))
 
     def _assemble(self, batch: Batch, features: Features, chosen: Candidates) -> list[Tree]:
         index, vocabulary = batch.index, self.collator.vocabulary

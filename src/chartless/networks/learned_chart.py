@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,9 +15,12 @@ from chartless.networks.inside_outside import InsideOutside, LogPartition
 from chartless.networks.lexicons import SCORE_SCALE
 from chartless.networks.splits import Shortlists, SplitChooser
 from chartless.networks.words import Encoder
+from chartless.pcfg.grammar import Grammar
 
 # Every triple of symbols has a weight, which every span multiplies.
-_MOST_SYMBOLS = 200
+_MOST_SYMBOLS = 100
+# Its exponential is still above zero in float64.
+_LEAST_SCORE = -700.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +55,30 @@ class LearnedChartNetwork(TableNetwork):
 
     def marginals(self, batch: Batch) -> Tensor:
         return self._fill(self.word_scores(batch), batch).gradient(torch.ones_like(batch.lengths))[0]
+
+    @property
+    def tries_every_split(self) -> bool:
+        return self.chooser is None
+
+    @torch.no_grad()
+    def best_nodes(self, batch: Batch) -> Tensor:
+        """Return `(sentence, start, end, symbol)` of the best trees' nodes, in bracket order.
+
+        They are the subgradient of the chart under max in place of sum. Trees made of the same rules tie under any
+        weights, and this breaks such ties as the CKY that labels the data does, which marginals cannot.
+        """
+        # Imported here, so that treebank models start without numba.
+        from chartless.pcfg.rough_charts import plan_of
+        from chartless.pcfg.viterbi import best_derivations
+
+        words, rules = (each.double().cpu().numpy() for each in (self.word_scores(batch), self.rules * SCORE_SCALE))
+        weights = np.exp(np.maximum(rules - rules.max(), _LEAST_SCORE))
+        plan = plan_of(Grammar(("",) * len(rules), (), np.argwhere(weights), weights.ravel(), np.ones((1, 1))))
+        lengths, order = (each.cpu().numpy() for each in batch.lengths.sort(descending=True, stable=True))
+        words = words[order][np.arange(words.shape[1]) < lengths[:, None]]
+        nodes, _ = best_derivations(words - words.max(1, keepdims=True), lengths, plan)
+        sentences = order.repeat(2 * lengths - 1)
+        return batch.lengths.new_tensor(np.column_stack([sentences, nodes])[sentences.argsort(kind="stable")])
 
     def loss(self, batch: Batch) -> Tensor:
         """Return the gold trees' negative log-probability given their words, plus any loss of the chooser, summed."""

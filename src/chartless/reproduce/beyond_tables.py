@@ -22,7 +22,7 @@ def chart_arguments(model: str, rules: int) -> list[str]:
 
 class LearnedCharts(Table):
     title = "Beyond the paper: learned charts, with every split or with four"
-    note = "F1 is that of the T - 1 best spans, and for longer sentences that of repaired trees."
+    note = "The first F1 is that of the T - 1 best spans, as published. The others are of the decoded trees."
     scales = ("cpu",)
 
     def jobs(self, plan: Plan) -> Iterator[Cell]:
@@ -41,5 +41,5 @@ class LearnedCharts(Table):
                 row += [figure(records, cell, "test_delta_lp", ".3f")]
                 row += [figure(records, cell, key, ",.0f") for key in ("parameters", "sentences")]
                 rows.append([*row, training_time(records, cell)])
-        figures = ["F1", "Repaired", "31-40 words", "41-60 words", "Δlp", "Parameters", "Sentences", "Training"]
+        figures = ["Best spans", "Trees", "31-40 words", "41-60 words", "Δlp", "Parameters", "Sentences", "Training"]
         return {"accuracy": Grid(["Model, grammar", *figures], rows)}
