@@ -13,6 +13,7 @@ from chartless.errors import InputError
 from chartless.inference.model import SpanModel
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.optimization import OptimizerOptions
+from chartless.networks.chart_tables import Derivations
 from chartless.networks.grammar_reader import GrammarReaderNetwork, ReaderOptions
 from chartless.networks.learned_chart import LearnedChartNetwork, LearnedChartOptions
 from chartless.networks.lexicons import GivenGrammar, LearnedLexicon, grammar_tokenizer
@@ -71,6 +72,11 @@ class LearnedChart(TableModule):
     def new_grammar_model(self, grammar: Grammar) -> SpanModel:
         model = super().new_grammar_model(grammar)
         return replace(model, decoder="cky") if model.network.tries_every_split else model
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        gold, used = Derivations.of(batch), torch.zeros_like(self.network.is_seen, dtype=torch.float32)
+        used[gold.parent, gold.left, gold.right] = 1
+        self.network.is_seen |= self.trainer.strategy.reduce(used, reduce_op="sum") > 0
 
     def _new_encoder(self, grammar: Grammar) -> Encoder:
         subwords = grammar_tokenizer(grammar).backend.get_vocab_size()

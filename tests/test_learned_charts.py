@@ -121,6 +121,9 @@ def test_with_the_true_weights_the_loss_is_the_conditional_log_probability_and_t
     wanted = sum(math.log(sum(parses.values()) / parses[tree]) for tree, parses in zip(trees, everything, strict=True))
     batch = module.model.collator([tree.words for tree in trees], trees)
     assert module.network.loss(batch).item() == pytest.approx(wanted, abs=1e-3)
+    # A rule that training never saw stays out, whatever its weight.
+    module.network.is_seen[tuple(grammar.rules.T)] = True
+    module.network.rules.data[~module.network.is_seen] = 0.1
     assert module.model.trees(batch, module.network(batch)) == trees
 
 
@@ -171,6 +174,13 @@ def test_each_model_takes_awkward_sentences_and_every_search(trained, pcfg, name
     assert pickle.loads(pickle.dumps(parser)).parse(sentences) == parser.parse(sentences)
     with pytest.raises(InputError, match="sentence 1: the sentence has 501 words, and this model's limit is"):
         parser.parse([[word] * 501])
+
+
+def test_training_notes_the_rules_of_its_trees(trained, pcfg):
+    seen = {*map(tuple, load_model(trained("learned-chart")).network.is_seen.nonzero().tolist())}
+    rules = {*map(tuple, read_grammar(pcfg / "g.pcfg").rules.tolist())}
+    assert seen <= rules
+    assert len(seen) > len(rules) / 3
 
 
 @pytest.mark.parametrize("seed", range(3))

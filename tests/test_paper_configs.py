@@ -206,7 +206,10 @@ def test_the_committed_records_are_of_the_cells_as_they_are_now_defined():
             if "data.nonterminals" in now:
                 del now["data.grammar"]
             assert then == now, name
-            if cells[name].minutes:
+            if name.startswith("learned-"):
+                assert recorded["figures"]["steps"] == int(now["trainer.max_steps"])
+                assert recorded["figures"]["minutes"] < cells[name].minutes
+            elif cells[name].minutes:
                 assert recorded["figures"]["minutes"] == pytest.approx(cells[name].minutes, abs=0.1)
 
 

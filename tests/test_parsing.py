@@ -217,11 +217,14 @@ def test_a_models_configuration_cannot_name_code(folder):
         _name_or_path=str(folder),
     )
     assert Parser.from_pretrained(folder).parse(SENTENCES) == expected
+    assert Parser(load_model(folder)).parse(SENTENCES) == expected
 
 
 def test_no_pickle_is_opened_and_no_inner_configuration_names_code(folder, monkeypatch):
     seen = []
     monkeypatch.setattr("chartless.inference.stored_encoders.rebuild_encoder", lambda *given, **_: seen.extend(given))
+    # A plain BERT would not reach transformers at all.
+    edit(folder / "encoder.json", hidden_act="relu")
     edit(folder / "encoder.json", part={"_attn_implementation": "a/b", "inner": {"auto_map": {}, "size": 1}})
     with pytest.raises(InputError):
         Parser.from_pretrained(folder)

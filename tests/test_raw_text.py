@@ -104,7 +104,9 @@ def test_trees_carry_offsets_and_the_model_reads_plain_quotes(runs):
         assert tokenize(text[start:end]) == list(first.words[span.start : span.end])
     assert (second.text, second.offsets[0]) == ("\U0001f989 \u201cowl\u201d", (27, 28))
     read = []
-    parser._model.network.register_forward_pre_hook(lambda _, inputs: read.extend(inputs[0].sentences))
+    (parser._compiled or parser._model).network.register_forward_pre_hook(
+        lambda _, inputs: read.extend(inputs[0].sentences)
+    )
     (alternatives,) = parser.parse_k_best(parser.split_text(text)[1:], 2)
     assert (read, alternatives[1].offsets) == ([["\U0001f989", '"', "owl", '"']], second.offsets)
     assert_well_formed(second, ["\U0001f989", "\u201c", "owl", "\u201d"])

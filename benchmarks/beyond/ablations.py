@@ -64,6 +64,6 @@ class Ideas(Table):
 
 if __name__ == "__main__":
     TABLES["ideas"] = Ideas()
-    status = main(["reproduce", "ideas", *sys.argv[1:]])
-    write_report(_RESULTS / "ideas.json", TABLES["ideas"].parts(Plan("cpu", ()), Records(_RESULTS / "cpu")))
+    status = main(["reproduce", "ideas", "--results", str(_RESULTS / "ideas"), *sys.argv[1:]])
+    write_report(_RESULTS / "ideas.json", TABLES["ideas"].parts(Plan("cpu", ()), Records(_RESULTS / "ideas" / "cpu")))
     sys.exit(status)

@@ -13,6 +13,7 @@ import torch
 from matplotlib.figure import Figure
 from samples import cky_trees, f1_of
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 from chartless import Parser
@@ -47,7 +48,7 @@ class Writes(TorchDispatchMode):
         if name in ("index_add_", "index_put_"):
             self.total += [each for each in arguments if isinstance(each, torch.Tensor)][-1].numel()
         elif not step.is_view:
-            self.total += sum(each.numel() for each in (results if isinstance(results, tuple) else [results]))
+            self.total += sum(each.numel() for each in tree_leaves(results) if isinstance(each, torch.Tensor))
         return results
 
 

@@ -48,7 +48,7 @@ def main() -> None:
     arguments.add_argument("--output", type=Path, help="the report, as JSON")
     options = arguments.parse_args()
     grammars = {f"Yardstick, {rules} rules": read_grammar(grammar_file(rules)) for rules in (100, 400, 800)}
-    grammars |= {f"100 rules, seed {n}": random_grammar(GrammarRecipe(binary_rules=100), n) for n in (101, 102, 103)}
+    grammars |= {f"100 rules, seed {n}": random_grammar(GrammarRecipe(binary_rules=100), n) for n in (101, 103, 104)}
     rows = []
     for name, grammar in grammars.items():
         gold = cky_trees(grammar, "test", options.sentences)

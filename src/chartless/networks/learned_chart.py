@@ -40,17 +40,24 @@ class LearnedChartOptions:
 
 
 class LearnedChartNetwork(TableNetwork):
-    """A weight for every possible rule. A tree's probability is proportional to the exponential of their sum."""
+    """A weight for every possible rule. A tree's probability is proportional to the exponential of their sum.
+
+    Attributes:
+        is_seen: Whether a training tree has had the rule. Training lowers the others only as far as its own sentences
+            need, and much longer ones would use them, so `best_nodes` rules them out.
+    """
 
     family = "learned-chart"
     option_types: ClassVar[dict[str, type]] = {"chart": LearnedChartOptions}
     max_words = 500
+    is_seen: Tensor
 
     def __init__(self, encoder: Encoder, vocabulary: Vocabulary, *, chart: LearnedChartOptions) -> None:
         super().__init__(encoder, vocabulary)
         if (symbols := encoder.width) > _MOST_SYMBOLS:
             raise InputError(f"the grammar has {symbols} symbols, and a learned chart takes {_MOST_SYMBOLS}")
         self.rules = nn.Parameter(torch.zeros(symbols, symbols, symbols))
+        self.register_buffer("is_seen", torch.zeros(symbols, symbols, symbols, dtype=torch.bool))
         self.chooser = None if chart.splits is None else SplitChooser(symbols, chart.splits)
 
     def marginals(self, batch: Batch) -> Tensor:
@@ -72,7 +79,7 @@ class LearnedChartNetwork(TableNetwork):
         from chartless.pcfg.viterbi import best_derivations
 
         words, rules = (each.double().cpu().numpy() for each in (self.word_scores(batch), self.rules * SCORE_SCALE))
-        weights = np.exp(np.maximum(rules - rules.max(), _LEAST_SCORE))
+        weights = np.exp(np.where(self.is_seen.cpu(), rules - rules.max(), _LEAST_SCORE).clip(_LEAST_SCORE))
         plan = plan_of(Grammar(("",) * len(rules), (), np.argwhere(weights), weights.ravel(), np.ones((1, 1))))
         lengths, order = (each.cpu().numpy() for each in batch.lengths.sort(descending=True, stable=True))
         words = words[order][np.arange(words.shape[1]) < lengths[:, None]]
