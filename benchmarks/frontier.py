@@ -16,7 +16,7 @@ from chartless.reproduce.grids import Grid
 from chartless.reproduce.reports import publish
 
 # After the first round, which gives the F1, a slow model is timed on a sample that takes about so long.
-_SECONDS = 8
+_SECONDS = 4
 
 
 class Point(NamedTuple):
