@@ -48,7 +48,8 @@ def main() -> None:
     options = arguments.parse_args()
     torch.set_num_threads(1)
     encoder, tokenizer = new_encoder(EncoderOptions(name="sentence-transformers/all-MiniLM-L6-v2"), (), eager=False)
-    assert encoder.eval().shape is not None
+    shape = encoder.eval().shape
+    assert shape is not None
     collator, sentences = Collator(tokenizer, Vocabulary(("",), ())), [tree.words for tree in read_trees(options.trees)]
     groups = bucket(range(len(sentences)), list(map(collator.size, sentences)), 512)[
         options.every // 2 :: options.every
@@ -60,9 +61,9 @@ def main() -> None:
         runners: dict[str, Any] = {
             "transformers, fp32": lambda batch: encoder.transformer(batch.subwords, batch.mask),
             "ONNX Runtime, fp32": session_of(exported),
-            "chartless, fp32": NativeBert(encoder.transformer, encoder.shape, Linear),
+            "chartless, fp32": NativeBert(encoder.transformer, shape, Linear),
             "ONNX Runtime, dynamic int8": session_of(f"{folder}/int8.onnx"),
-            "chartless, int8": NativeBert(encoder.transformer, encoder.shape, Int8Linear),
+            "chartless, int8": NativeBert(encoder.transformer, shape, Int8Linear),
         }
     timed = time_jobs(
         {name: partial(lambda run: [*map(run, batches)], run) for name, run in runners.items()}, options.rounds

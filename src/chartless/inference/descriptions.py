@@ -1,7 +1,7 @@
 """Building a model of any family from the description that a saved model or a checkpoint holds."""
 
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,13 +20,13 @@ from chartless.networks.grammar_reader import GrammarReaderNetwork
 from chartless.networks.learned_chart import LearnedChartNetwork
 from chartless.networks.lexicons import LEXICONS
 from chartless.networks.masked import MaskedNetwork
-from chartless.networks.span_networks import FAMILIES, PLAIN_NETWORKS
+from chartless.networks.span_networks import FAMILIES, PLAIN_NETWORKS, SpanNetwork
 from chartless.networks.stored_bert import StoredBert
 from chartless.networks.transformer import MODEL_TYPE, TransformerEncoder
 from chartless.networks.words import Encoder
 
 # A view, since users may add their own networks to `FAMILIES`.
-_SPAN_FAMILIES = ChainMap(
+_SPAN_FAMILIES: Mapping[str, type[SpanNetwork]] = ChainMap(
     FAMILIES, {LearnedChartNetwork.family: LearnedChartNetwork, GrammarReaderNetwork.family: GrammarReaderNetwork}
 )
 

@@ -1,6 +1,6 @@
 """The measurements of the speed tables."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,8 @@ import yaml
 
 from chartless.datamodules import PCFGDataModule, TreebankDataModule
 from chartless.decoding.decoders import Decoder
-from chartless.encoding.batch import bucket
+from chartless.inference.batches import Batcher
+from chartless.inference.compiled import compile_model, why_not_compiled
 from chartless.inference.hardware import Precision, describe_device, has_fast_bf16
 from chartless.inference.model import SpanModel
 from chartless.inference.parser import Parser
@@ -75,7 +76,7 @@ def _on_treebank(runs: Mapping[str, Path], data: TreebankDataModule, device: tor
         model = load_model(run)
         model.network.fix_for_parsing()
         if not contenders:
-            contenders.append(Contender(ENCODER, partial(_encode, model, device), device))
+            contenders.append(Contender(ENCODER, _encoder_alone(model, device), device))
         for decoder in get_args(Decoder):
             parse = Parser(model, decoder=decoder, **options).parse
             contenders.append(Contender(f"{name}, {decoder}", parse, device))
@@ -85,12 +86,13 @@ def _on_treebank(runs: Mapping[str, Path], data: TreebankDataModule, device: tor
     return scores | _figures((each.parser, each) for each in compare(contenders, sentences, None, whole))
 
 
-@torch.no_grad()
-def _encode(model: SpanModel, device: torch.device, sentences: Sentences) -> None:
-    """Tokenize and encode, and no more: no parser on this encoder can be faster."""
-    sizes = [model.collator.tokenizer.size(words) for words in sentences]
-    for numbers in bucket(range(len(sentences)), sizes, _BATCH_TOKENS):
-        model.network.encoder(model.collator([sentences[number] for number in numbers]).to(device))
+def _encoder_alone(model: SpanModel, device: torch.device) -> Callable[[Sentences], object]:
+    """Tokenize and encode as `Parser` does, and no more: no parser on this encoder can be faster."""
+    batcher = Batcher(model, device, _BATCH_TOKENS)
+    if why_not_compiled(model, device):
+        return partial(batcher.map, lambda batch: [model.network.encoder(batch)] * len(batch.sentences), blank=None)
+    encoder = compile_model(model, int8=False).network.encoder
+    return partial(batcher.in_threads, torch.no_grad()(lambda _, batch: encoder(batch)))
 
 
 def _figures(timings: Iterable[tuple[str, Timing]]) -> dict[str, float]:
