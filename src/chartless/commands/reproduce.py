@@ -23,7 +23,7 @@ from chartless.commands.fit.runs import Run
 from chartless.commands.fit.sources import flags_of
 from chartless.errors import InputError
 from chartless.experiments.reproduce.catalogue import TABLES, find_table
-from chartless.experiments.reproduce.cells import Job, ResultsTable, Scale, Scope
+from chartless.experiments.reproduce.cells import Cell, Job, ResultsTable, Scale, Scope
 from chartless.experiments.reproduce.pages import as_markdown, rendered
 from chartless.experiments.reproduce.records import Records
 from chartless.experiments.reproduce.treebanks import OPEN, TREEBANKS
@@ -55,30 +55,44 @@ def main(command: str, arguments: list[str]) -> int:
         return 0
     roots = _roots(options.treebank)
     table, scope = find_table(options.table, options.scale, list(roots))
-    setting = _setting(options)
-    records = Records(results / setting)
-    missing = _missing(table, scope, records, options)
-    whole = True
-    if missing and not options.no_train:
-        supplied = {name: root for name, root in roots.items() if root}
-        _check_supplied([job for job, _ in missing], supplied)
-        from chartless.experiments.reproduce.runner import Runner
-
-        logger.info("%d cell(s) to run in %s", len(missing), options.runs / setting)
-        runner = Runner(
-            scale=scope.scale,
-            records=records,
-            runs=(options.runs / setting).absolute(),
-            command=_run,
-            resumable=lambda folder: Run(folder).checkpoint.is_file(),
-            roots=supplied,
-            overrides=options.overrides,
-            minutes=options.minutes,
-            wandb=options.wandb,
-        )
-        whole = runner.complete(missing)
+    records = Records(results / _setting(options))
+    _check_patterns(table, scope, records, options.cells or ())
+    whole = options.no_train or _complete(table, scope, records, options, roots)
     _print(table, scope, records, options)
     return 0 if whole else 1
+
+
+def _complete(
+    table: ResultsTable, scope: Scope, records: Records, options: argparse.Namespace, roots: Mapping[str, str]
+) -> bool:
+    """Run the jobs that have no record, and then those that their results call for. Returns whether all succeeded."""
+    missing = _missing(table, scope, records, options)
+    if not missing:
+        return True
+    supplied = {name: root for name, root in roots.items() if root}
+    _check_supplied([job for job, _ in missing], supplied)
+    from chartless.experiments.reproduce.runner import Runner
+
+    runs = options.runs / _setting(options)
+    runner = Runner(
+        scale=scope.scale,
+        records=records,
+        runs=runs.absolute(),
+        command=_run,
+        resumable=lambda folder: Run(folder).checkpoint.is_file(),
+        roots=supplied,
+        overrides=options.overrides,
+        minutes=options.minutes,
+        wandb=options.wandb,
+    )
+    whole, tried = True, []
+    while missing:
+        logger.info("%d cell(s) to run in %s", len(missing), runs)
+        whole &= runner.complete(missing)
+        tried += missing
+        missing = [each for each in _missing(table, scope, records, options) if each not in tried]
+    table.draw(scope, records)
+    return whole
 
 
 def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
@@ -93,7 +107,8 @@ def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
     add("table", metavar="TABLE", nargs="?", help="one of the tables listed below")
     scales = "cpu and gpu train each cell for minutes; paper uses the published settings (default: %(default)s)"
     add("--scale", choices=get_args(Scale), default="cpu", help=scales)
-    add("--seeds", type=int, default=1, metavar="N", help="run each cell with the seeds 0 to N - 1 (default: 1)")
+    seeds = "run each cell with the seeds 0 to N - 1 (default: 3 for the table `variants`, otherwise 1)"
+    add("--seeds", type=int, metavar="N", help=seeds)
     add("--no-train", action="store_true", help="train nothing, and only print the recorded results")
     treebank = "run on this treebank, read from FOLDER; may be repeated (default: the table's, or an open one for cpu)"
     add("--treebank", action="append", default=[], metavar="NAME[=FOLDER]", help=treebank)
@@ -112,7 +127,7 @@ def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments[:end], argparse.Namespace(overrides=arguments[end + 1 :]))
     if (options.table is None) == (options.render is None):
         parser.error(f"give either --render or a TABLE: {', '.join(TABLES)}")
-    if options.seeds < 1 or not (options.minutes is None or 0 < options.minutes < math.inf):
+    if not all(each is None or 0 < each < math.inf for each in (options.seeds, options.minutes)):
         raise InputError("--seeds and --minutes must be positive")
     for flag in sorted(flags_of(options.overrides) & _RESERVED.keys()):
         raise InputError(f"{flag} cannot be passed on to fit: {_RESERVED[flag]}")
@@ -140,16 +155,26 @@ def _setting(options: argparse.Namespace) -> str:
     return f"{options.scale}-{digest.hexdigest()[:8]}"
 
 
-def _missing(table: ResultsTable, scope: Scope, records: Records, options: argparse.Namespace) -> list[tuple[Job, int]]:
-    jobs = list(table.jobs(scope))
-    for job in jobs:
+def _check_patterns(table: ResultsTable, scope: Scope, records: Records, patterns: Sequence[str]) -> None:
+    names = [job.name for job in (*table.jobs(scope), *table.later_jobs(scope, records))]
+    for name in names:
         # Read every record now, so that a damaged one is reported before hours of training.
-        records.figures(job.name)
-    for pattern in options.cells or ():
-        if not any(fnmatchcase(job.name, pattern) for job in jobs):
-            raise InputError(f"no cell matches {pattern}; the cells are {', '.join(job.name for job in jobs)}")
+        records.figures(name)
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise InputError(f"no cell matches {pattern}; the cells are {', '.join(names)}")
+
+
+def _missing(table: ResultsTable, scope: Scope, records: Records, options: argparse.Namespace) -> list[tuple[Job, int]]:
+    """Return each `(job, seed)` that the options ask for and that has no record."""
+    jobs = [*table.jobs(scope), *table.later_jobs(scope, records)]
     chosen = [job for job in jobs if any(fnmatchcase(job.name, pattern) for pattern in options.cells or ["*"])]
-    return [(job, seed) for seed in range(options.seeds) for job in chosen if not records.path(job.name, seed).exists()]
+    return [
+        (job, seed)
+        for seed in range(options.seeds or table.seeds)
+        for job in chosen
+        if not (seed and isinstance(job, Cell) and job.is_trial) and not records.path(job.name, seed).exists()
+    ]
 
 
 def _check_supplied(jobs: Sequence[Job], roots: Mapping[str, str]) -> None:

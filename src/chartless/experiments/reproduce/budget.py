@@ -1,4 +1,4 @@
-"""The callback that stops a cell's training when its time is up, and saves what the training cost."""
+"""The callbacks that stop a cell's training when its time is up, and save what the training cost."""
 
 import json
 import time
@@ -9,8 +9,9 @@ from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Timer
+from torch.utils.flop_counter import FlopCounterMode
 
-from chartless.experiments.reproduce.records import origin
+from chartless.experiments.reproduce.records import CURVE, origin
 from chartless.files import write_text
 from chartless.inference.hardware import describe_device
 
@@ -45,13 +46,16 @@ class Budget(Timer):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._seconds, self._clock = self.time_elapsed(), None
 
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        figures = {
+    def figures(self, trainer: Trainer, module: LightningModule) -> dict[str, float]:
+        return {
             "sentences": self._sentences,
-            "parameters": sum(weight.numel() for weight in pl_module.parameters()),
+            "parameters": sum(weight.numel() for weight in module.parameters()),
             "steps": trainer.global_step,
             "minutes": round(self.time_elapsed() / 60, 2),
         }
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        figures = self.figures(trainer, pl_module)
         cost = {"origin": origin(describe_device(trainer.strategy.root_device)), "figures": figures}
         write_text(Path(trainer.default_root_dir, self.report), json.dumps(cost) + "\n")
 
@@ -60,3 +64,33 @@ class Budget(Timer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._seconds, self._sentences = state_dict["seconds"], state_dict["sentences"]
+
+
+class BudgetWithCurve(Budget):
+    """Also reports a learning curve: the dev F1 of the best spans, by the number of sentences trained on so far.
+
+    To plot that against operations, it reports the operations of the matrix products for one training sentence,
+    forward and backward. They are counted after the last step, on the dev sentences, which every seed shares.
+    """
+
+    def __init__(self, minutes: float | None, report: str) -> None:
+        super().__init__(minutes, report)
+        self._curve: dict[str, float] = {}
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._curve[f"{CURVE}{self._sentences}"] = round(float(trainer.callback_metrics["val_raw_f1"]), 3)
+
+    def figures(self, trainer: Trainer, module: Any) -> dict[str, float]:
+        batches = list(module.trainer.datamodule.val_dataloader())
+        with FlopCounterMode(display=False) as counter:
+            for batch in batches:
+                module.train().training_loss(trainer.strategy.batch_to_device(batch)).backward()
+        operations = counter.get_total_flops() // sum(len(batch.sentences) for batch in batches)
+        return {**super().figures(trainer, module), "operations_per_sentence": operations, **self._curve}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "curve": dict(self._curve)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._curve = state_dict["curve"]

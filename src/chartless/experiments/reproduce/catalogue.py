@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 
 from chartless.errors import InputError
-from chartless.experiments.reproduce import beyond_tables, pcfg_tables, rnng_tables, speed_tables, treebank_tables
+from chartless.experiments.reproduce import (
+    beyond_tables,
+    pcfg_tables,
+    rnng_tables,
+    speed_tables,
+    treebank_tables,
+    variant_tables,
+)
 from chartless.experiments.reproduce.cells import ResultsTable, Scope
 from chartless.experiments.reproduce.treebanks import OPEN
 
@@ -17,6 +24,7 @@ TABLES: dict[str, ResultsTable] = {
     "12": treebank_tables.TABLE_12,
     "13": pcfg_tables.Pretraining(),
     "parsers": treebank_tables.Comparison(),
+    "variants": variant_tables.Variants(),
     "pcfg-trials": pcfg_tables.Trials(),
     "learned-charts": beyond_tables.LearnedCharts(),
     "rnng-parsing": rnng_tables.PARSING,

@@ -21,6 +21,9 @@ class Cell:
         tested: Whether to score it on the test split as well as on dev.
         starts_from: The cell that pretrains the encoder which this one fine-tunes.
         proposal: The discriminative RNNG that proposes trees when this generative one is scored.
+        curve: Whether to record the dev F1 after each validation, and the operations that training takes.
+        is_trial: It only chooses a setting for other cells, so it runs with seed 0 alone.
+        run: The name of its run folder, if not its own name. Cells with the same `arguments` can so share a run.
     """
 
     name: str
@@ -30,6 +33,9 @@ class Cell:
     tested: bool = False
     starts_from: "Cell | None" = None
     proposal: "Cell | None" = None
+    curve: bool = False
+    is_trial: bool = False
+    run: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +72,7 @@ class ResultsTable:
         note: Printed under the table: what a reader must know to compare our results with the published ones.
         treebanks: The treebanks of the published results. It is empty for a table about random grammars.
         stand_in: The open treebank that replaces them at the `cpu` scale.
+        seeds: How many seeds each cell runs with, unless the user says otherwise.
     """
 
     title: str
@@ -73,10 +80,18 @@ class ResultsTable:
     scales: Sequence[Scale] = ("cpu", "gpu", "paper")
     treebanks: Sequence[str] = ()
     stand_in = "icon"
+    seeds = 1
 
     def jobs(self, scope: Scope) -> Iterable[Job]:
         """Return the jobs that fill the table, the most important first."""
         raise NotImplementedError
+
+    def later_jobs(self, scope: Scope, records: "Records") -> Iterable[Job]:
+        """Return the jobs whose settings follow from the records so far. It is asked again after they have run."""
+        return ()
+
+    def draw(self, scope: Scope, records: "Records") -> None:
+        """Save the table's plot, if it has one, beside the records."""
 
     def parts(self, scope: Scope, records: "Records") -> dict[str, "Grid"]:
         """Return the grids to print, by the names that a marker in a Markdown page can give as its PART."""

@@ -15,6 +15,8 @@ from chartless.files import write_text
 
 # The earliest records have no version and no seed. Their layout is the same, and their seed was 0.
 FORMAT_VERSION = 1
+# A point of a learning curve is a figure whose name is this, followed by the number of sentences trained on.
+CURVE = "val_raw_f1_after_"
 
 
 class Records:
@@ -40,6 +42,14 @@ class Records:
 
     def values(self, cell: str, key: str) -> list[float]:
         return [figures[key] for figures in self.figures(cell) if key in figures]
+
+    def curve(self, cell: str) -> dict[int, list[float]]:
+        """Return a cell's dev F1 with each seed, by the number of sentences trained on, in rising order."""
+        points: dict[int, list[float]] = {}
+        for figures in self.figures(cell):
+            for key in filter(lambda key: key.startswith(CURVE), figures):
+                points.setdefault(int(key.removeprefix(CURVE)), []).append(figures[key])
+        return dict(sorted(points.items()))
 
     def write(
         self, cell: str, seed: int, arguments: Sequence[str], origin: Mapping[str, Any], figures: Mapping[str, float]

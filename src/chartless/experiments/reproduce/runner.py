@@ -15,6 +15,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from chartless.errors import InputError, first_line
+from chartless.experiments.reproduce.budget import Budget, BudgetWithCurve
 from chartless.experiments.reproduce.cells import Cell, Job, Race, Scale
 from chartless.experiments.reproduce.races import data_of, run_race
 from chartless.experiments.reproduce.records import Records, origin, seeded
@@ -146,7 +147,8 @@ class Runner:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _BEGUN).touch()
         settings = {"minutes": self.minutes or cell.minutes, "report": _COST}
-        budget = {"class_path": "chartless.experiments.reproduce.budget.Budget", "init_args": settings}
+        timer = BudgetWithCurve if cell.curve else Budget
+        budget = {"class_path": f"{timer.__module__}.{timer.__name__}", "init_args": settings}
         return [
             *self._arguments(cell, seed),
             *self._root(cell),
@@ -173,11 +175,11 @@ class Runner:
         return ["--wandb.mode", wandb, "--trainer.enable_progress_bar", str(sys.stderr.isatty()).lower()]
 
     def _folder(self, job: Job, seed: int) -> Path:
-        return self.runs / seeded(job.name, seed)
+        return self.runs / seeded((isinstance(job, Cell) and job.run) or job.name, seed)
 
     def _lock(self, job: Job, seed: int) -> Any:
         """Return a lock that raises `Timeout` at once if another process holds it."""
-        return FileLock(self.runs / ".locks" / seeded(job.name, seed), timeout=0)
+        return FileLock(self.runs / ".locks" / self._folder(job, seed).name, timeout=0)
 
 
 @contextmanager
