@@ -209,7 +209,7 @@ def test_the_quick_start_ends_with_a_summary_whose_commands_work(cli, pcfg, tmp_
     assert cli(*parse, "--device", DEVICE, stdin=cli(*sample).out).out.count("(TOP") == 10
 
 
-@pytest.mark.parametrize("scale", [name for name in shipped_names() if name.startswith("scale-")])
+@pytest.mark.parametrize("scale", ["scale-cpu", "scale-gpu"])
 def test_each_scale_trains_until_its_time_is_up_with_a_falling_rate(cli, pcfg, tmp_path, monkeypatch, scale):
     # A minute passes with each step.
     monkeypatch.setattr(Timer, "on_train_batch_start", lambda _, trainer, *__: steps.append(0), raising=False)

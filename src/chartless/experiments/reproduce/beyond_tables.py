@@ -38,7 +38,7 @@ class LearnedCharts(ResultsTable):
                 cell = f"learned-{model}-{rules}"
                 row = [f"{title}, {rules} rules", beside(figure(records, cell, "test_raw_f1"), _PUBLISHED[rules])]
                 row += [figure(records, cell, f"test_{key}") for key in ("f1", "31-40_f1", "41-60_f1")]
-                row += [figure(records, cell, "test_delta_lp", ".3f")]
+                row += [figure(records, cell, "test_delta_lp", "z.3f")]
                 row += [figure(records, cell, key, ",.0f") for key in ("parameters", "sentences")]
                 rows.append([*row, training_time(records, cell)])
         figures = ["Best spans", "Trees", "31-40 words", "41-60 words", "Δlp", "Parameters", "Sentences", "Training"]

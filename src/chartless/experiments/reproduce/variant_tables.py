@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from statistics import fmean
 from typing import NamedTuple
 
 from chartless.experiments.reproduce.cells import Cell, ResultsTable, Scope, configs
-from chartless.experiments.reproduce.grids import NOT_RUN, Grid, figure
+from chartless.experiments.reproduce.curves import draw_curves
+from chartless.experiments.reproduce.grids import NOT_RUN, Grid, figure, training_time
 from chartless.experiments.reproduce.records import Records
-from chartless.files import replacing_file
 
 PLOT = "variants.png"
 # The binary rules of the grammar of each entropy.
@@ -38,10 +37,13 @@ VARIANTS = {
 }
 
 
-def rates_to_try(scores: Mapping[float, float], first: float) -> list[float]:
-    """Return the untried rates among the best so far and its two neighbours. When there are none, the best has won."""
-    place = RATES.index(max(scores, key=scores.__getitem__, default=first))
-    return [rate for rate in RATES[max(0, place - 1) : place + 2] if rate not in scores]
+def _with_neighbours(rate: float) -> tuple[float, ...]:
+    place = RATES.index(rate)
+    return RATES[max(0, place - 1) : place + 2]
+
+
+def _best(scores: Mapping[float, float]) -> float:
+    return max(scores, key=scores.__getitem__)
 
 
 class Search(NamedTuple):
@@ -64,13 +66,20 @@ class Search(NamedTuple):
         """Return the dev F1 of each rate that has been tried."""
         return {rate: found[0] for rate in RATES if (found := records.values(self.trial(rate).name, "val_raw_f1"))}
 
-    def next_trials(self, scores: Mapping[float, float]) -> list[Cell]:
-        return [self.trial(rate) for rate in rates_to_try(scores, VARIANTS[self.variant].first_rate)]
+    def first_trials(self) -> list[Cell]:
+        return [self.trial(rate) for rate in _with_neighbours(VARIANTS[self.variant].first_rate)]
+
+    def further_trials(self, records: Records) -> list[Cell]:
+        """Return the trials that the first ones call for. There are none until all of those have a record."""
+        if not all(records.figures(cell.name) for cell in self.first_trials()):
+            return []
+        scores = self.scores(records)
+        return [self.trial(rate) for rate in _with_neighbours(_best(scores)) if rate not in scores]
 
     def chosen_rate(self, records: Records) -> float | None:
-        """Return the winning rate, or `None` while the search goes on."""
-        scores = self.scores(records)
-        return None if self.next_trials(scores) else max(scores, key=scores.__getitem__)
+        """Return the rate that has beaten both its neighbours, or `None` while the search goes on."""
+        waiting = [*self.first_trials(), *self.further_trials(records)]
+        return _best(self.scores(records)) if all(records.figures(cell.name) for cell in waiting) else None
 
     def reported(self, rate: float) -> Cell:
         """Return the cell that is scored on test data. With seed 0 it is the winning trial's run."""
@@ -95,55 +104,49 @@ class Variants(ResultsTable):
 
     def jobs(self, scope: Scope) -> Iterator[Cell]:
         for search in _SEARCHES:
-            yield from search.next_trials({})
+            yield from search.first_trials()
 
     def later_jobs(self, scope: Scope, records: Records) -> Iterator[Cell]:
-        first = {cell.name for cell in self.jobs(scope)}
         for search in _SEARCHES:
             if (rate := search.chosen_rate(records)) is None:
-                yield from (cell for cell in search.next_trials(search.scores(records)) if cell.name not in first)
+                yield from search.further_trials(records)
             else:
                 yield search.reported(rate)
                 if search.entropy == "high":
                     yield search.doubled(rate)
 
     def parts(self, scope: Scope, records: Records) -> dict[str, Grid]:
-        return {"accuracy": _accuracy(records), "rates": _rates(records)}
+        return {"accuracy": _accuracy(records), "training": _training(records), "rates": _rates(records)}
 
     def draw(self, scope: Scope, records: Records) -> None:
-        from matplotlib.figure import Figure
-
-        plot = Figure(figsize=(9.5, 6.5), layout="constrained")
-        panels = plot.subplots(len(GRAMMARS), 2, sharey="row", sharex="col")
-        for (by_sentences, by_operations), entropy in zip(panels, GRAMMARS, strict=True):
-            for number, (name, variant) in enumerate(VARIANTS.items()):
-                cell = Search(name, entropy).name
-                if not (curve := records.curve(cell)):
-                    continue
-                cost = fmean(records.values(cell, "operations_per_sentence"))
-                lowest, mean, highest = (list(map(each, curve.values())) for each in (min, fmean, max))
-                for panel, scale in ((by_sentences, 1e-3), (by_operations, cost * 1e-12)):
-                    x = [sentences * scale for sentences in curve]
-                    panel.plot(x, mean, "os^Dv"[number] + "-", color=f"C{number}", markersize=4, label=variant.title)
-                    panel.fill_between(x, lowest, highest, color=f"C{number}", alpha=0.2, linewidth=0)
-                    panel.grid(visible=True, alpha=0.3)
-            by_sentences.set_ylabel(f"Dev F1 at {entropy} entropy")
-        panels[-1, 0].set_xlabel("Thousands of sentences trained on")
-        panels[-1, 1].set_xlabel("Trillions of operations in training")
-        if panels[0, 0].lines:
-            panels[0, 0].legend(frameon=False)
-        with replacing_file(records.folder / PLOT) as file:
-            plot.savefig(file, format="png", dpi=110)
+        names = {
+            f"{entropy} entropy": {variant.title: Search(name, entropy).name for name, variant in VARIANTS.items()}
+            for entropy in GRAMMARS
+        }
+        draw_curves(records, names, records.folder / PLOT)
 
 
 def _accuracy(records: Records) -> Grid:
     rows = []
     for name, variant in VARIANTS.items():
         cells = [Search(name, entropy).name for entropy in GRAMMARS]
-        scores = (figure(records, cell, key) for key in ("test_raw_f1", "test_delta_lp") for cell in cells)
-        rows.append([variant.title, figure(records, cells[0], "parameters", ",.0f"), *scores])
-    measures = (f"{measure}, {entropy} entropy" for measure in ("F1", "Δlp") for entropy in GRAMMARS)
-    return Grid(["Variant", "Parameters", *measures], rows)
+        scores = [figure(records, cell, "test_raw_f1", ".1f") for cell in cells]
+        rows.append([variant.title, *scores, *(figure(records, cell, "test_delta_lp", ".3f") for cell in cells)])
+    return Grid(["Variant", *(f"{measure}, {each} entropy" for measure in ("F1", "Δlp") for each in GRAMMARS)], rows)
+
+
+def _training(records: Records) -> Grid:
+    """Return what each variant costs at high entropy, and what twice the training adds to its dev F1."""
+    rows = []
+    for name, variant in VARIANTS.items():
+        search = Search(name, "high")
+        if (rate := search.chosen_rate(records)) is not None:
+            trial, doubled = search.trial(rate).name, search.doubled(rate).name
+            costs = [figure(records, trial, key, ",.0f") for key in ("parameters", "operations_per_sentence")]
+            scores = [figure(records, cell, "val_raw_f1", ".1f") for cell in (trial, doubled)]
+            rows.append([variant.title, *costs, training_time(records, trial), *scores])
+    passes = (f"Dev F1, {count} passes" for count in (PASSES, 2 * PASSES))
+    return Grid(["Variant", "Parameters", "Operations a sentence", "Training", *passes], rows)
 
 
 def _rates(records: Records) -> Grid:
