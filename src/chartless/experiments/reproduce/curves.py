@@ -20,8 +20,8 @@ def draw_curves(records: Records, cells: Mapping[str, Mapping[str, str]], path: 
     # Imported here, so that printing a table does not wait for it.
     from matplotlib.figure import Figure
 
-    plot = Figure(figsize=(9.5, 3.3 * len(cells)), layout="constrained")
-    panels = plot.subplots(len(cells), 2, sharey="row", sharex="col", squeeze=False)
+    plot = Figure(figsize=(9.5, 3 * len(cells)), layout="constrained")
+    panels = plot.subplots(len(cells), 2, sharey="row", squeeze=False)
     for (by_sentences, by_operations), (title, lines) in zip(panels, cells.items(), strict=True):
         for number, (label, cell) in enumerate(lines.items()):
             if not (curve := records.curve(cell)):
@@ -33,7 +33,8 @@ def draw_curves(records: Records, cells: Mapping[str, Mapping[str, str]], path: 
                 panel.plot(x, mean, marker=_MARKERS[number], markersize=4, color=f"C{number}", label=label)
                 panel.fill_between(x, lowest, highest, color=f"C{number}", alpha=0.2, linewidth=0)
                 panel.grid(visible=True, alpha=0.3)
-        by_sentences.set_ylabel(f"Dev F1, {title}")
+        by_sentences.set_ylabel("Dev F1")
+        by_sentences.set_title(title, loc="left", fontsize="medium")
         if by_sentences.lines:
             by_sentences.legend(frameon=False, loc="lower right")
     panels[-1, 0].set_xlabel("Thousands of sentences trained on")

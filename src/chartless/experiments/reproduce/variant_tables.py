@@ -54,7 +54,7 @@ class Search(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"small-{self.variant}-{self.entropy}"
+        return _cell_name(self.variant, self.entropy)
 
     def trial(self, rate: float) -> Cell:
         variant = VARIANTS[self.variant]
@@ -87,13 +87,18 @@ class Search(NamedTuple):
         return replace(trial, name=self.name, run=trial.name, tested=True, is_trial=False)
 
     def doubled(self, rate: float) -> Cell:
-        """Return a run of twice the length, which shows how far from convergence the reported ones stop."""
-        trial = self.trial(rate)
-        longer = ("--trainer.max_epochs", str(2 * PASSES))
-        return replace(trial, name=f"{self.name}-doubled", arguments=[*trial.arguments, *longer])
+        """Return a cell that trains for twice as long, to show whether stopping early has decided the outcome."""
+        arguments = [*self.trial(rate).arguments, "--trainer.max_epochs", str(2 * PASSES)]
+        return Cell(name=f"{self.name}-doubled", arguments=arguments, curve=True, tested=True)
 
 
 _SEARCHES = [Search(variant, entropy) for entropy in GRAMMARS for variant in reversed(VARIANTS)]
+# The comparisons that are reported, each with the end of its cells' names.
+_COMPARISONS = {
+    f"Low entropy, {PASSES} passes": "low",
+    f"High entropy, {PASSES} passes": "high",
+    f"High entropy, {2 * PASSES} passes": "high-doubled",
+}
 
 
 class Variants(ResultsTable):
@@ -116,37 +121,42 @@ class Variants(ResultsTable):
                     yield search.doubled(rate)
 
     def parts(self, scope: Scope, records: Records) -> dict[str, Grid]:
-        return {"accuracy": _accuracy(records), "training": _training(records), "rates": _rates(records)}
+        return {
+            "accuracy": _compared(records, "Test F1", "test_raw_f1", ".2f"),
+            "delta-lp": _compared(records, "Test Δlp", "test_delta_lp", "z.3f"),
+            "loss": _compared(records, "Dev loss", "val_loss", ".2f"),
+            "costs": _costs(records),
+            "rates": _rates(records),
+        }
 
     def draw(self, scope: Scope, records: Records) -> None:
-        names = {
-            f"{entropy} entropy": {variant.title: Search(name, entropy).name for name, variant in VARIANTS.items()}
-            for entropy in GRAMMARS
+        cells = {
+            title: {variant.title: _cell_name(name, ending) for name, variant in VARIANTS.items()}
+            for title, ending in _COMPARISONS.items()
         }
-        draw_curves(records, names, records.folder / PLOT)
+        draw_curves(records, cells, records.folder / PLOT)
 
 
-def _accuracy(records: Records) -> Grid:
+def _cell_name(variant: str, ending: str) -> str:
+    return f"small-{variant}-{ending}"
+
+
+def _compared(records: Records, title: str, key: str, form: str) -> Grid:
+    rows = [
+        [variant.title, *(figure(records, _cell_name(name, ending), key, form) for ending in _COMPARISONS.values())]
+        for name, variant in VARIANTS.items()
+    ]
+    return Grid([title, *_COMPARISONS], rows)
+
+
+def _costs(records: Records) -> Grid:
     rows = []
     for name, variant in VARIANTS.items():
-        cells = [Search(name, entropy).name for entropy in GRAMMARS]
-        scores = [figure(records, cell, "test_raw_f1", ".1f") for cell in cells]
-        rows.append([variant.title, *scores, *(figure(records, cell, "test_delta_lp", ".3f") for cell in cells)])
-    return Grid(["Variant", *(f"{measure}, {each} entropy" for measure in ("F1", "Δlp") for each in GRAMMARS)], rows)
-
-
-def _training(records: Records) -> Grid:
-    """Return what each variant costs at high entropy, and what twice the training adds to its dev F1."""
-    rows = []
-    for name, variant in VARIANTS.items():
-        search = Search(name, "high")
-        if (rate := search.chosen_rate(records)) is not None:
-            trial, doubled = search.trial(rate).name, search.doubled(rate).name
-            costs = [figure(records, trial, key, ",.0f") for key in ("parameters", "operations_per_sentence")]
-            scores = [figure(records, cell, "val_raw_f1", ".1f") for cell in (trial, doubled)]
-            rows.append([variant.title, *costs, training_time(records, trial), *scores])
-    passes = (f"Dev F1, {count} passes" for count in (PASSES, 2 * PASSES))
-    return Grid(["Variant", "Parameters", "Operations a sentence", "Training", *passes], rows)
+        cell = _cell_name(name, "high")
+        for first in records.figures(cell)[:1]:
+            counts = (f"{first['parameters']:,}", f"{first['operations_per_sentence'] / 1e6:.1f} million")
+            rows.append([variant.title, *counts, training_time(records, cell)])
+    return Grid(["At high entropy", "Parameters", "Operations to train on a sentence", f"{PASSES} passes"], rows)
 
 
 def _rates(records: Records) -> Grid:
