@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from chartless.experiments.reproduce.cells import Scope
 from chartless.experiments.reproduce.records import Records
-from chartless.experiments.reproduce.variant_tables import GRAMMARS, PASSES, RATES, VARIANTS, Search, Variants
+from chartless.experiments.reproduce.variant_tables import COMPARISONS, PASSES, RATES, VARIANTS, Search, Variants
 from chartless.lightning_modules.base import ParserModule
 from support import REPOSITORY
 
@@ -83,10 +83,10 @@ def test_the_recorded_comparison_is_whole_and_fair():
     for cell in [*table.jobs(scope), *table.later_jobs(scope, RECORDED)]:
         assert len(RECORDED.figures(cell.name)) == (1 if cell.is_trial else 3), cell.name
         assert json.loads(RECORDED.path(cell.name, 0).read_bytes())["arguments"] == cell.arguments
-    for entropy in GRAMMARS:
-        searches = {name: Search(name, entropy) for name in VARIANTS}
+    for key, comparison in COMPARISONS.items():
+        searches = {name: Search(name, key) for name in VARIANTS}
         assert all(RATES[0] < search.chosen_rate(RECORDED) < RATES[-1] for search in searches.values())
         sentences = {count for search in searches.values() for count in RECORDED.values(search.name, "sentences")}
-        assert sentences == {PASSES * config["data"]["init_args"]["train_size"]}
+        assert sentences == {comparison.passes * config["data"]["init_args"]["train_size"]}
         narrow, shared = (RECORDED.values(searches[name].name, "parameters")[0] for name in ("narrow", "shared-layers"))
         assert narrow == pytest.approx(shared, rel=0.1)

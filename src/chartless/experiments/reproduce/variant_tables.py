@@ -10,30 +10,44 @@ from chartless.experiments.reproduce.grids import NOT_RUN, Grid, figure, trainin
 from chartless.experiments.reproduce.records import Records
 
 PLOT = "variants.png"
-# The binary rules of the grammar of each entropy.
-GRAMMARS = {"high": 200, "low": 30}
 # The learning rates that a search may try. Each is twice the one before.
 RATES = (0.000625, 0.00125, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08)
+_FIRST_RATE = 0.01
 # The passes over the training sentences in `scale-small`.
 PASSES = 40
 
 
 class Variant(NamedTuple):
-    """A model of the comparison, with the learning rate that its search begins at."""
+    """A model to compare."""
 
     title: str
     config: str
-    first_rate: float
     flags: tuple[str, ...] = ()
 
 
 VARIANTS = {
-    "transformer": Variant("Transformer", "pcfg-transformer", 0.005),
+    "transformer": Variant("Transformer", "pcfg-transformer"),
     # Four layers of half the width have as many weights as one shared layer.
-    "narrow": Variant("Transformer, half width", "pcfg-transformer", 0.01, ("--model.encoder.width", "24")),
-    "shared-layers": Variant("+ SL", "pcfg-shared-layers", 0.01),
-    "copy-gate": Variant("+ SL + CG", "pcfg-copy-gate", 0.01),
-    "gradient-decoding": Variant("+ SL + GD", "pcfg-gradient-decoding", 0.005),
+    "narrow": Variant("Transformer, half width", "pcfg-transformer", ("--model.encoder.width", "24")),
+    "shared-layers": Variant("+ SL", "pcfg-shared-layers"),
+    "copy-gate": Variant("+ SL + CG", "pcfg-copy-gate"),
+    "gradient-decoding": Variant("+ SL + GD", "pcfg-gradient-decoding"),
+}
+
+
+class Comparison(NamedTuple):
+    """A grammar and a length of training, which all the variants are given."""
+
+    title: str
+    binary_rules: int
+    passes: int = PASSES
+
+
+COMPARISONS = {
+    "low": Comparison(f"Low entropy, {PASSES} passes", 30),
+    "high": Comparison(f"High entropy, {PASSES} passes", 200),
+    # Twice the training shows whether stopping early has decided the outcome.
+    "high-doubled": Comparison(f"High entropy, {2 * PASSES} passes", 200, 2 * PASSES),
 }
 
 
@@ -47,19 +61,21 @@ def _best(scores: Mapping[float, float]) -> float:
 
 
 class Search(NamedTuple):
-    """The search for one variant's learning rate on one grammar, and the cells that then use that rate."""
+    """The search for one variant's learning rate in one comparison, and the cell that then uses that rate."""
 
     variant: str
-    entropy: str
+    comparison: str
 
     @property
     def name(self) -> str:
-        return _cell_name(self.variant, self.entropy)
+        return f"small-{self.variant}-{self.comparison}"
 
     def trial(self, rate: float) -> Cell:
-        variant = VARIANTS[self.variant]
+        variant, comparison = VARIANTS[self.variant], COMPARISONS[self.comparison]
         arguments = [*configs(variant.config, "scale-small"), *variant.flags]
-        arguments += ["--data.binary_rules", str(GRAMMARS[self.entropy]), "--model.optimizer.lr", str(rate)]
+        arguments += ["--data.binary_rules", str(comparison.binary_rules), "--model.optimizer.lr", str(rate)]
+        if comparison.passes != PASSES:
+            arguments += ["--trainer.max_epochs", str(comparison.passes)]
         return Cell(name=f"{self.name}-at-{rate}", arguments=arguments, curve=True, is_trial=True)
 
     def scores(self, records: Records) -> dict[float, float]:
@@ -67,7 +83,7 @@ class Search(NamedTuple):
         return {rate: found[0] for rate in RATES if (found := records.values(self.trial(rate).name, "val_raw_f1"))}
 
     def first_trials(self) -> list[Cell]:
-        return [self.trial(rate) for rate in _with_neighbours(VARIANTS[self.variant].first_rate)]
+        return [self.trial(rate) for rate in _with_neighbours(_FIRST_RATE)]
 
     def further_trials(self, records: Records) -> list[Cell]:
         """Return the trials that the first ones call for. There are none until all of those have a record."""
@@ -86,19 +102,8 @@ class Search(NamedTuple):
         trial = self.trial(rate)
         return replace(trial, name=self.name, run=trial.name, tested=True, is_trial=False)
 
-    def doubled(self, rate: float) -> Cell:
-        """Return a cell that trains for twice as long, to show whether stopping early has decided the outcome."""
-        arguments = [*self.trial(rate).arguments, "--trainer.max_epochs", str(2 * PASSES)]
-        return Cell(name=f"{self.name}-doubled", arguments=arguments, curve=True, tested=True)
 
-
-_SEARCHES = [Search(variant, entropy) for entropy in GRAMMARS for variant in reversed(VARIANTS)]
-# The comparisons that are reported, each with the end of its cells' names.
-_COMPARISONS = {
-    f"Low entropy, {PASSES} passes": "low",
-    f"High entropy, {PASSES} passes": "high",
-    f"High entropy, {2 * PASSES} passes": "high-doubled",
-}
+_SEARCHES = [Search(variant, comparison) for comparison in COMPARISONS for variant in VARIANTS]
 
 
 class Variants(ResultsTable):
@@ -117,8 +122,6 @@ class Variants(ResultsTable):
                 yield from search.further_trials(records)
             else:
                 yield search.reported(rate)
-                if search.entropy == "high":
-                    yield search.doubled(rate)
 
     def parts(self, scope: Scope, records: Records) -> dict[str, Grid]:
         return {
@@ -131,28 +134,24 @@ class Variants(ResultsTable):
 
     def draw(self, scope: Scope, records: Records) -> None:
         cells = {
-            title: {variant.title: _cell_name(name, ending) for name, variant in VARIANTS.items()}
-            for title, ending in _COMPARISONS.items()
+            comparison.title: {variant.title: Search(name, key).name for name, variant in VARIANTS.items()}
+            for key, comparison in COMPARISONS.items()
         }
         draw_curves(records, cells, records.folder / PLOT)
 
 
-def _cell_name(variant: str, ending: str) -> str:
-    return f"small-{variant}-{ending}"
-
-
 def _compared(records: Records, title: str, key: str, form: str) -> Grid:
     rows = [
-        [variant.title, *(figure(records, _cell_name(name, ending), key, form) for ending in _COMPARISONS.values())]
+        [variant.title, *(figure(records, Search(name, each).name, key, form) for each in COMPARISONS)]
         for name, variant in VARIANTS.items()
     ]
-    return Grid([title, *_COMPARISONS], rows)
+    return Grid([title, *(comparison.title for comparison in COMPARISONS.values())], rows)
 
 
 def _costs(records: Records) -> Grid:
     rows = []
     for name, variant in VARIANTS.items():
-        cell = _cell_name(name, "high")
+        cell = Search(name, "high").name
         for first in records.figures(cell)[:1]:
             counts = (f"{first['parameters']:,}", f"{first['operations_per_sentence'] / 1e6:.1f} million")
             rows.append([variant.title, *counts, training_time(records, cell)])
@@ -160,12 +159,11 @@ def _costs(records: Records) -> Grid:
 
 
 def _rates(records: Records) -> Grid:
-    searches = [Search(name, entropy) for entropy in GRAMMARS for name in VARIANTS]
-    tried = sorted({rate for search in searches for rate in search.scores(records)})
+    tried = sorted({rate for search in _SEARCHES for rate in search.scores(records)})
     rows = []
-    for search in searches:
+    for search in _SEARCHES:
         scores = search.scores(records)
         cells = (f"{scores[rate]:.1f}" if rate in scores else "-" for rate in tried)
         chosen = str(search.chosen_rate(records) or NOT_RUN)
-        rows.append([f"{VARIANTS[search.variant].title}, {search.entropy} entropy", *cells, chosen])
+        rows.append([f"{COMPARISONS[search.comparison].title}: {VARIANTS[search.variant].title}", *cells, chosen])
     return Grid(["Dev F1 at the rate", *map(str, tried), "Chosen"], rows)
