@@ -89,6 +89,7 @@ nav:
       - results/speed.md
       - results/tree-crf.md
       - results/pcfg.md
+      - results/variants.md
       - results/learned-charts.md
       - results/rnng.md
       - results/syntax.md
