@@ -163,7 +163,7 @@ def every_cell(scale):
     for name, table in TABLES.items():
         if scale in table.scales:
             _, plan = find_table(name, scale, [*table.treebanks, *OPEN] if table.treebanks else [])
-            for job in table.jobs(plan):
+            for job in [*table.jobs(plan), *table.later_jobs(plan, Records(RESULTS / scale))]:
                 yield from [job] if isinstance(job, Cell) else job.models.values()
 
 

@@ -107,8 +107,7 @@ def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
     add("table", metavar="TABLE", nargs="?", help="one of the tables listed below")
     scales = "cpu and gpu train each cell for minutes; paper uses the published settings (default: %(default)s)"
     add("--scale", choices=get_args(Scale), default="cpu", help=scales)
-    seeds = "run each cell with the seeds 0 to N - 1 (default: 3 for the table `variants`, otherwise 1)"
-    add("--seeds", type=int, metavar="N", help=seeds)
+    add("--seeds", type=int, default=1, metavar="N", help="run each cell with the seeds 0 to N - 1 (default: 1)")
     add("--no-train", action="store_true", help="train nothing, and only print the recorded results")
     treebank = "run on this treebank, read from FOLDER; may be repeated (default: the table's, or an open one for cpu)"
     add("--treebank", action="append", default=[], metavar="NAME[=FOLDER]", help=treebank)
@@ -127,7 +126,7 @@ def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments[:end], argparse.Namespace(overrides=arguments[end + 1 :]))
     if (options.table is None) == (options.render is None):
         parser.error(f"give either --render or a TABLE: {', '.join(TABLES)}")
-    if not all(each is None or 0 < each < math.inf for each in (options.seeds, options.minutes)):
+    if options.seeds < 1 or not (options.minutes is None or 0 < options.minutes < math.inf):
         raise InputError("--seeds and --minutes must be positive")
     for flag in sorted(flags_of(options.overrides) & _RESERVED.keys()):
         raise InputError(f"{flag} cannot be passed on to fit: {_RESERVED[flag]}")
@@ -171,7 +170,7 @@ def _missing(table: ResultsTable, scope: Scope, records: Records, options: argpa
     chosen = [job for job in jobs if any(fnmatchcase(job.name, pattern) for pattern in options.cells or ["*"])]
     return [
         (job, seed)
-        for seed in range(options.seeds or table.seeds)
+        for seed in range(options.seeds)
         for job in chosen
         if not (seed and isinstance(job, Cell) and job.is_trial) and not records.path(job.name, seed).exists()
     ]

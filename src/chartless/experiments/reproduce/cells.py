@@ -72,7 +72,6 @@ class ResultsTable:
         note: Printed under the table: what a reader must know to compare our results with the published ones.
         treebanks: The treebanks of the published results. It is empty for a table about random grammars.
         stand_in: The open treebank that replaces them at the `cpu` scale.
-        seeds: How many seeds each cell runs with, unless the user says otherwise.
     """
 
     title: str
@@ -80,7 +79,6 @@ class ResultsTable:
     scales: Sequence[Scale] = ("cpu", "gpu", "paper")
     treebanks: Sequence[str] = ()
     stand_in = "icon"
-    seeds = 1
 
     def jobs(self, scope: Scope) -> Iterable[Job]:
         """Return the jobs that fill the table, the most important first."""

@@ -110,7 +110,6 @@ class Variants(ResultsTable):
     title = "The variants of Table 4 on a small problem, with the same sentences and a tuned rate for each"
     note = "F1 is that of the T - 1 best spans. The paper has no such table."
     scales = ("cpu",)
-    seeds = 3
 
     def jobs(self, scope: Scope) -> Iterator[Cell]:
         for search in _SEARCHES:
