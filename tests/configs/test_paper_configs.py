@@ -206,7 +206,7 @@ def test_the_committed_records_are_of_the_cells_as_they_are_now_defined():
         if "speed" not in name and not name.startswith("rnng-"):
             then, now = flattened(recorded["arguments"]), flattened(cells[name].arguments)
             if "data.nonterminals" in now:
-                del now["data.grammar"]
+                now.pop("data.grammar", None)
             assert then == now, name
             if name.startswith("learned-"):
                 assert recorded["figures"]["steps"] == int(now["trainer.max_steps"])
