@@ -117,6 +117,8 @@ class Variants(ResultsTable):
 
     def later_jobs(self, scope: Scope, records: Records) -> Iterator[Cell]:
         for search in _SEARCHES:
+            # A further trial is still one of the table's cells after it has run.
+            yield from map(search.trial, sorted(search.scores(records).keys() - _with_neighbours(_FIRST_RATE)))
             if (rate := search.chosen_rate(records)) is None:
                 yield from search.further_trials(records)
             else:
