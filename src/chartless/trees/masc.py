@@ -9,6 +9,7 @@ from pathlib import Path
 from chartless.files import read_lines
 from chartless.text.raw_text import tokenize
 from chartless.trees.labels import category
+from chartless.trees.penn_bracketing import with_penn_bracketing
 from chartless.trees.reading import numbered_trees
 from chartless.trees.tree import Span, Tree, has_one_root, in_bracket_order, kept_before
 
@@ -60,7 +61,8 @@ def clean_masc(tree: Tree) -> Tree:
         (tag for _, tag in leaves),
         (each for each in phrases if category(each.label) in PHRASE_LABELS),
     )
-    return _with_one_root(_with_parentheticals(_with_split_hyphens(_with_directed_quotes(tree))))
+    tree = _with_parentheticals(_with_split_hyphens(_with_directed_quotes(tree)))
+    return with_penn_bracketing(_with_one_root(tree))
 
 
 def _without(tree: Tree, dropped: Sequence[bool]) -> Tree:
