@@ -1,0 +1,116 @@
+"""A run's folder: the paths of its files, and the reading of those that other commands need. It imports no torch."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from chartless.errors import InputError, first_line
+from chartless.files import RUN_MODEL, Source, scan_lines, surviving_folder, write_text
+from chartless.text.delimited import find_header, records
+
+_RECORD_VERSION = 2
+_NUMBER_WITH_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+
+
+@dataclass
+class RunRecord:
+    """A run's `run.json`.
+
+    Attributes:
+        model: The `step` and `epoch` under which the saved model's metrics are logged.
+        wandb: The `id`, `project` and `entity` of the W&B run that `fit` logs to.
+        finished: Whether the latest `fit` reached its end. `None` in version 1, which did not record this.
+        parameters: The model's number of weights. `None` in version 1.
+    """
+
+    model: dict[str, int] = field(default_factory=dict)
+    wandb: dict[str, str] = field(default_factory=dict)
+    finished: bool | None = None
+    parameters: int | None = None
+
+
+class Run:
+    """The files of a run, which need not exist yet."""
+
+    def __init__(self, folder: Source) -> None:
+        self.folder = Path(folder).expanduser()
+        self.model = self.folder / RUN_MODEL
+        self.checkpoint = self.folder / "checkpoints" / "last.ckpt"
+        self.config = self.folder / "config.yaml"
+        self.grammar = self.folder / "grammar.pcfg"
+        self.metrics = self.folder / "metrics.csv"
+        self.record = self.folder / "run.json"
+
+    @classmethod
+    def holding(cls, model: Source) -> "Run":
+        """Return the run for the path of a run's folder or of its `model` folder."""
+        path = Path(model).expanduser()
+        return cls(path.parent if path.name == RUN_MODEL and not (path / RUN_MODEL).exists() else path)
+
+    def has_results(self) -> bool:
+        return self.checkpoint.exists() or surviving_folder(self.model).exists()
+
+    def read_config(self) -> dict[str, Any]:
+        """Return the settings in `config.yaml`, or nothing if there is no such file."""
+        try:
+            config = yaml.safe_load(self.config.read_bytes()) if self.config.is_file() else {}
+        except yaml.YAMLError as error:
+            raise InputError(f"{self.config}: {first_line(error)}") from None
+        if not isinstance(config, dict):
+            raise InputError(f"{self.config} is not a run's config")
+        return config
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """The datamodule's arguments, or nothing if there is no config."""
+        return dict((self.read_config().get("data") or {}).get("init_args") or {})
+
+    def read_record(self) -> RunRecord:
+        """Return the contents of `run.json`, or an empty record if there is no such file."""
+        if not self.record.is_file():
+            return RunRecord()
+        try:
+            stored = json.loads(self.record.read_bytes())
+            if stored["format_version"] <= _RECORD_VERSION:
+                later = stored.get("finished"), stored.get("parameters")
+                return RunRecord(dict(stored["model"]), dict(stored["wandb"]), *later)
+        except (ValueError, KeyError, TypeError):
+            advice = "move it away, and resuming will start a new W&B run"
+            raise InputError(f"{self.record} is damaged, or is not a run's record; {advice}") from None
+        raise InputError(f"{self.record} is from a newer release; upgrade chartless")
+
+    def write_record(self, record: RunRecord) -> None:
+        write_text(self.record, json.dumps({"format_version": _RECORD_VERSION, **asdict(record)}, indent=1) + "\n")
+
+    def read_metrics(self) -> list[dict[str, str]]:
+        """Return the filled cells of each row of `metrics.csv`, which a spreadsheet may have saved again.
+
+        A last row that a kill cut short is left out.
+
+        Raises:
+            InputError: The file has no column called `step`.
+        """
+        lines = list(scan_lines(self.metrics, nameable=False, verbatim=True)) if self.metrics.exists() else []
+        if not lines:
+            return []
+        header = find_header(lines[:20], lambda row: "step" in (cell.strip().lower() for cell in row.cells))
+        if header is None:
+            raise InputError(f"{self.metrics} has no column called step")
+        names = [cell.strip().lower() if cell.istitle() or cell.isupper() else cell for cell in header.record.cells]
+        rows = [row.cells for row in records(lines[header.record.line :], header.separator) if row.filled]
+        if rows and len(rows[-1]) < len(names) and not lines[-1].text.endswith("\n"):
+            rows.pop()
+        return [
+            {name.strip(): _plain(cell) for name, cell in zip(names, row, strict=False) if name and cell.strip()}
+            for row in rows
+        ]
+
+
+def _plain(cell: str) -> str:
+    """Return a cell without padding, and a number with a decimal point in place of a comma."""
+    cell = cell.strip()
+    return cell.replace(",", ".") if _NUMBER_WITH_COMMA.fullmatch(cell) else cell
