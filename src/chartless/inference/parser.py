@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -32,12 +32,23 @@ from chartless.pcfg.grammar_files import read_grammar
 from chartless.text.passages import Lines, SentenceSplitter, TextSentence
 from chartless.text.raw_text import Tokenization
 from chartless.trees.tree import Tree
+from chartless.user_code import import_user_modules
 
 AnyDecoder = Decoder | Search
 
 
+class TrainedModule(Protocol):
+    """One of our LightningModules. It is not named here, because parsing must not import Lightning."""
+
+    @property
+    def model(self) -> Any: ...
+
+
 class Parser:
-    """A trained constituency parser. Make one with `from_pretrained`. It can be pickled, and survives a fork.
+    """A trained constituency parser. It can be pickled, and survives a fork.
+
+    Load one with `from_pretrained`, or pass a trained LightningModule, as in `Parser(module)`. The parser takes a copy
+    of the module's weights, so neither affects the other afterwards.
 
     Its methods raise `InputError`, before any work is done, if a sentence is not a list of words or is too long, or if
     the model cannot do what is asked.
@@ -52,7 +63,7 @@ class Parser:
 
     def __init__(
         self,
-        model: Model,
+        model: Model | TrainedModule,
         *,
         decoder: AnyDecoder | None = None,
         device: str = "auto",
@@ -60,6 +71,11 @@ class Parser:
         batch_tokens: int | None = None,
         search: SearchOptions | None = None,
     ) -> None:
+        self.device = choose_device(device)
+        if not isinstance(model, Model):
+            if not isinstance(trained := getattr(model, "model", None), Model):
+                raise InputError("Parser takes a trained module; to load a saved model, use Parser.from_pretrained")
+            model = _unpacked(pack_model(trained), self.device)
         model.require(Ability.PARSE, "gives trees")
         self.decoder = model.choose_decoder(decoder)
         if search is not None:
@@ -68,7 +84,6 @@ class Parser:
             if unused := search.unused_by(self.decoder):
                 raise InputError(unused)
         check_choice("precision", precision, Precision)
-        self.device = choose_device(device)
         if precision == "int8" and (lack := why_no_int8(model, self.device)):
             raise InputError(f"the precision int8 needs {lack}")
         has_kernels = is_compilable(model, self.device)
@@ -77,6 +92,7 @@ class Parser:
         )
         self.tokenization: Tokenization = model.tokenization
         self._model, self._search, self._batch_tokens = model, search or SearchOptions(), batch_tokens
+        self._imports: Sequence[str] = ()
         self._prepare()
 
     def _prepare(self) -> None:
@@ -101,6 +117,7 @@ class Parser:
         proposal: Source | None = None,
         search: SearchOptions | None = None,
         grammar: Source | Grammar | None = None,
+        imports: Sequence[str] = (),
     ) -> "Parser":
         """Load a parser.
 
@@ -115,13 +132,17 @@ class Parser:
             proposal: For a generative RNNG, the discriminative one whose sampled trees it ranks.
             search: For a generative RNNG, the beam or the number of samples.
             grammar: For a grammar reader, the file of the grammar to parse by, in place of the one it was saved with.
+            imports: For a network of your own, the modules or `.py` files that define it. They are imported first.
         """
+        import_user_modules(imports)
         model = load_model(source, able_to=Ability.PARSE, for_cpu_parsing=choose_device(device).type == "cpu")
         with_proposal(model, proposal).fix_for_parsing()
         if grammar is not None:
             model.require(Ability.READ_GRAMMAR, "takes a grammar")
             model.use_grammar(grammar if isinstance(grammar, Grammar) else read_grammar(grammar))
-        return cls(model, decoder=decoder, device=device, precision=precision, batch_tokens=batch_tokens, search=search)
+        own = cls(model, decoder=decoder, device=device, precision=precision, batch_tokens=batch_tokens, search=search)
+        own._imports = imports
+        return own
 
     def parse(
         self, sentences: Iterable[Sequence[str]], *, constraints: Iterable[Constraints | None] | None = None
@@ -214,9 +235,8 @@ class Parser:
         return self.__dict__ | {"_model": pack_model(self._model), "_batcher": None, "_compiled": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        model = unpack_model(*state["_model"], for_cpu_parsing=state["device"].type == "cpu")
-        model.fix_for_parsing()
-        self.__dict__ |= state | {"_model": model}
+        import_user_modules(state["_imports"])
+        self.__dict__ |= state | {"_model": _unpacked(state["_model"], state["device"])}
         self._prepare()
 
     def _run(
@@ -260,6 +280,12 @@ class Parser:
         # Inside no_grad rather than inference mode, autocast converts each weight once and not for every batch.
         with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
             yield
+
+
+def _unpacked(packed: tuple[str, bytes], device: torch.device) -> Model:
+    model = unpack_model(*packed, for_cpu_parsing=device.type == "cpu")
+    model.fix_for_parsing()
+    return model
 
 
 def _as_trained(words: Sequence[str]) -> Sequence[str]:

@@ -34,5 +34,8 @@ def model_type_of(description: Any) -> type[Model]:
             f"its format is version {version}, and this release reads up to {FORMAT_VERSION}; upgrade chartless"
         )
     if (family := description.get("family")) not in list(FAMILIES):
-        raise InputError(f"its family is {family!r}, and this release knows {', '.join(FAMILIES)}")
+        raise InputError(
+            f"its family is {family!r}, and this release knows {', '.join(FAMILIES)}; if the network is your own, "
+            "name the module that defines it with --import MODULE, or in Python with imports=[MODULE]"
+        )
     return FAMILIES[family].model_type

@@ -1,0 +1,44 @@
+"""Importing the Python modules that a user names. A saved model never imports anything by itself."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from chartless.errors import InputError, first_line
+
+
+def import_user_modules(names: Sequence[str]) -> None:
+    """Import each module, which may then register its networks. Importing one twice does nothing.
+
+    Args:
+        names: Each is a dotted name, which is also looked for in the current folder, or the path of a `.py` file.
+
+    Raises:
+        InputError: A module is not found, or fails as it runs.
+    """
+    for name in map(str, [names] if isinstance(names, str) else names):
+        if not name.endswith(".py"):
+            _import(name, Path.cwd(), name)
+        elif not (file := Path(name).expanduser().absolute()).is_file():
+            raise InputError(f"cannot import {name}: no such file")
+        elif (found := _import(file.stem, file.parent, name)) is None or not file.samefile(found):
+            raise InputError(f"cannot import {name}: Python already has a module {file.stem!r}; rename the file")
+
+
+def _import(module: str, folder: Path, given: str) -> str | None:
+    """Import a module, looking in `folder` first, and return its file."""
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    try:
+        return getattr(importlib.import_module(module), "__file__", None)
+    except Exception as error:
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        place = f" ({own[0].filename}, line {own[0].lineno})" if own else ""
+        raise InputError(f"cannot import {given}: {type(error).__name__}: {first_line(error)}{place}") from error
+    finally:
+        # Worker processes need the folder too. It goes last, so that its other files shadow no library.
+        sys.path.remove(str(folder))
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
