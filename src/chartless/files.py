@@ -95,14 +95,14 @@ def scan_lines(
         with ExitStack() as stack:
             binary = sys.stdin.buffer if source == STDIN else stack.enter_context(open(source, "rb"))
             status = _status(binary)
-            if _output_stream(status):
+            if _is_output(status):
                 raise InputError(f"{name}: the command's own output goes to this file; send the output elsewhere")
             stream, is_marked = _as_text(cast(io.BufferedReader, binary), encoding, stack)
             if is_marked:
                 advice = "the file has that encoding's byte order mark, so it is damaged or mixes two encodings"
             for number, text in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), 1):
                 # Output can also come back through another program, as in `parse MODEL f | tee -a f`.
-                if number % 1_000 == 0 and status and stat.S_ISREG(status.st_mode) and binary.tell() > status.st_size:
+                if number % 1_000 == 0 and status and binary.tell() > status.st_size:
                     raise InputError(f"{name}: the file grows while it is read; is the command's output added to it?")
                 if len(text) > MAX_LINE and not text.endswith("\n"):
                     yield Line(number, "", f"the line is longer than {MAX_LINE:,} characters")
@@ -149,15 +149,14 @@ def _as_text(binary: io.BufferedReader, encoding: str | None, stack: ExitStack) 
         stream = io.TextIOWrapper(binary, marked or encoding or "utf-8", errors="surrogateescape", newline=newline)
     except LookupError:
         raise InputError(f"there is no text encoding called {encoding!r}") from None
-    stack.callback(
-        lambda: stream.closed or stream.detach()
-    )  # Otherwise the wrapper would close standard input when it is collected.
+    # Otherwise the wrapper would close standard input when it is collected.
+    stack.callback(lambda: stream.closed or stream.detach())
     return stream, marked is not None
 
 
 def is_own_output(path: Source) -> bool:
     """Tell whether this process's standard output or standard error goes to the file."""
-    return _output_stream(_status(path)) is not None
+    return _is_output(_status(path))
 
 
 def check_not_input(output: Source, inputs: Iterable[Source | None]) -> None:
@@ -172,84 +171,74 @@ def check_not_input(output: Source, inputs: Iterable[Source | None]) -> None:
 
 
 def _status(file: Source | IO[Any] | None) -> os.stat_result | None:
-    """Return the status of a path or an open stream, or `None` if no file is behind it."""
+    """Return the status of the regular file behind a path or a stream. A pipe, a console or a device has none."""
     with suppress(OSError, ValueError, AttributeError):
-        return os.stat(file if isinstance(file, str | os.PathLike) else cast(IO[Any], file).fileno())
+        status = os.stat(file if isinstance(file, str | os.PathLike) else cast(IO[Any], file).fileno())
+        return status if stat.S_ISREG(status.st_mode) else None
     return None
 
 
 def _is_same_file(one: os.stat_result | None, other: os.stat_result | None) -> bool:
-    """Tell whether both are one file or pipe. Devices and sockets never count: their output is not read back."""
-    if one is None or other is None:
-        return False
-    return os.path.samestat(one, other) and (stat.S_ISREG(one.st_mode) or stat.S_ISFIFO(one.st_mode))
+    # Some of Windows's network drives give every file the inode number 0.
+    return one is not None and other is not None and one.st_ino != 0 and os.path.samestat(one, other)
 
 
-def _output_stream(status: os.stat_result | None) -> IO[str] | None:
-    """Return standard output or standard error, if it goes to the file."""
-    streams = (sys.stdout, sys.__stdout__, sys.stderr)
-    return next((stream for stream in streams if _is_same_file(status, _status(stream))), None)
+def _is_output(status: os.stat_result | None) -> bool:
+    return any(_is_same_file(status, _status(stream)) for stream in (sys.stdout, sys.__stdout__, sys.stderr))
 
 
 @contextmanager
 def replacing_file(path: Path, *, shared: bool = False) -> Iterator[BinaryIO]:
     """Yield an open file that takes the place of `path` once the block has ended without an error.
 
-    A symbolic link is followed, the old file's permissions are kept, and a read-only file is refused. A pipe, a device
-    or an open descriptor such as /dev/stdout cannot be replaced, so it is written directly.
+    A symbolic link is followed, the old file's permissions are kept, and a read-only file is refused. A pipe or a
+    device, such as /dev/stdout, is written directly.
 
     Args:
         shared: Other processes may write the same file at once, so give the temporary file a random name. Otherwise
             its name is fixed, so that the next write replaces whatever a killed process left behind.
     """
-    stream = None
+    is_stream = os.path.exists(path) and (not os.path.isfile(path) or is_own_output(path))
     try:
-        with (stream := _open_stream(path)) or _staged(Path(os.path.realpath(path)), shared) as file:
+        with path.open("ab") if is_stream else _staged(Path(os.path.realpath(path)), shared) as file:
             yield file
     except (OSError, RuntimeError) as error:
         # When a write fails, `torch.save` raises a RuntimeError while closing its archive, which hides the OSError.
         cause = error if isinstance(error, OSError) else error.__context__
         if not isinstance(cause, OSError) or isinstance(cause, BrokenPipeError):
             raise
-        kept = ". The previous one is kept" if stream is None and os.path.isfile(path) else ""
+        kept = ". The previous one is kept" if not is_stream and os.path.isfile(path) else ""
         raise OSError(f"cannot write {path}: {cause.strerror or cause}{kept}") from None
-
-
-def _open_stream(path: Path) -> BinaryIO | None:
-    """Open `path` for writing in place, unless it is an ordinary file or does not exist yet."""
-    status = _status(path)
-    # Sharing the descriptor keeps its position, so that `>>` appends and earlier output is not overwritten.
-    if stream := _output_stream(status):
-        stream.flush()
-        return open(os.dup(stream.fileno()), "wb")
-    if status and os.path.realpath(path.parent) == os.path.realpath("/dev/fd") and path.name.isdigit():
-        return open(os.dup(int(path.name)), "wb")
-    return path.open("wb") if status and not stat.S_ISREG(status.st_mode) else None
 
 
 @contextmanager
 def _staged(path: Path, shared: bool) -> Iterator[BinaryIO]:
     """Write a hidden file beside `path`, and rename it over `path` when it is whole."""
     partial = path.with_name(f".{path.name[:50]}.{os.urandom(8).hex()}" if shared else f".{path.name}.new")
-    if (old := _status(path)) and not os.access(path, os.W_OK):
+    if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, "the file is read-only")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            if old and not partial.is_symlink():
-                # Some file systems have no permissions, and only root may give a file to another owner.
-                with suppress(OSError, AttributeError):
-                    partial.chmod(stat.S_IMODE(old.st_mode))
-                    os.chown(partial, -1, old.st_gid)
-                    os.chown(partial, old.st_uid, -1)
+            copy_permissions(path, partial)
             yield file
             file.flush()
             # A network file system may report a full disk only now.
             os.fsync(file.fileno())
-        partial.replace(path)
+        os.replace(partial, path)
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def copy_permissions(old: Path, new: Path) -> None:
+    """Give `new` the mode, group and owner of `old`, if that exists, and as far as the system allows."""
+    if not new.is_symlink():
+        # Windows has no `chown`, some file systems have no permissions, and only root may give a file away.
+        with suppress(OSError, AttributeError):
+            shutil.copymode(old, new)
+            os.chown(new, -1, old.stat().st_gid)
+            os.chown(new, old.stat().st_uid, -1)
 
 
 def write_text(path: Path, text: str, encoding: str = "utf-8", *, shared: bool = False) -> None:

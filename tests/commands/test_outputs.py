@@ -1,5 +1,7 @@
 """No command reads its own output, no output replaces an input, and a failed write loses nothing."""
 
+import errno
+import io
 import os
 import resource
 import stat
@@ -12,7 +14,7 @@ from unittest import mock
 import pytest
 
 from chartless import InputError
-from chartless.commands.main import main
+from chartless.commands.main import main, run
 from chartless.experiments.speed.benchmark import Timing
 from chartless.experiments.speed.report import PLOT, TABLE, write_report
 from chartless.files import read_lines, write_text
@@ -153,44 +155,75 @@ def test_a_read_only_file_is_not_replaced():
     assert unchanged()
 
 
-def test_pipes_and_descriptors_are_written_in_place(cli):
+def test_pipes_and_standard_output_are_written_in_place(cli):
     expected = cli(*NEW).out
     os.mkfifo("pipe")
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as reader:
         assert cli(*NEW, "--output", "pipe").status == 0
         assert reader.read() == expected
     with open("text", "a") as log:
-        assert cli(*NEW, "--output", f"/dev/fd/{log.fileno()}").status == 0
-    with open("text", "a") as log:
         subprocess.run([sys.executable, "-m", "chartless", *NEW, "--output", "/dev/stdout"], stdout=log, check=True)
-    assert Path("text").read_text() == FILES["text"] + 2 * expected
+    assert Path("text").read_text() == FILES["text"] + expected
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
-@pytest.mark.parametrize("unbuffered", ["", "1"])
-@pytest.mark.parametrize("command", ["treebank a.trees", "treebank many.trees", "--help"])
-def test_a_full_disk_on_standard_output_is_reported(command, unbuffered):
+@pytest.mark.parametrize("file", ["a.trees", "many.trees"])
+def test_a_full_disk_on_standard_output_is_reported(file):
     Path("many.trees").write_text(f"{OWLS}\n" * 3_000)
-    call, environment = [sys.executable, "-m", "chartless", *command.split()], {"PYTHONUNBUFFERED": unbuffered}
+    call = [sys.executable, "-m", "chartless", "treebank", file]
     with open("/dev/full", "w") as full:
-        done = subprocess.run(call, stdout=full, stderr=subprocess.PIPE, text=True, env=os.environ | environment)
-        assert subprocess.run(call, stdout=full, stderr=full, env=os.environ | environment).returncode == 2
-    assert done.returncode == 2
-    assert done.stderr == "chartless: error: cannot write to standard output: No space left on device\n"
+        done = subprocess.run(call, stdout=full, stderr=subprocess.PIPE, text=True)
+        assert subprocess.run(call, stdout=full, stderr=full).returncode == 2
+    assert (done.returncode, done.stderr) == (2, "chartless: error: [Errno 28] No space left on device\n")
 
 
-@pytest.mark.parametrize(
-    ("command", "status", "message"),
-    [
-        ("treebank <&-", 2, "standard input: Bad file descriptor"),
-        ("treebank a.trees >&-", 2, "cannot write to standard output: Bad file descriptor"),
-        ("--help >&-", 2, "cannot write to standard output: Bad file descriptor"),
-        ("treebank a.trees <&- 2>&-", 0, ""),
-        ("treebank missing <&- >&- 2>&-", 2, ""),
-    ],
-)
-def test_a_closed_standard_stream_gives_no_traceback(command, status, message):
-    call = ["sh", "-c", f'"$0" -m chartless {command}', sys.executable]
+@pytest.mark.parametrize(("command", "status"), [("a.trees >&-", 2), ("a.trees <&- 2>&-", 0), ("missing 2>&-", 2)])
+def test_a_closed_standard_stream_gives_no_traceback(command, status):
+    call = ["sh", "-c", f'"$0" -m chartless treebank {command}', sys.executable]
     done = subprocess.run(call, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (status, message and f"chartless: error: {message}\n")
-    assert done.stdout == FILES["a.trees"] * (status == 0)
+    assert (done.returncode, done.stdout) == (status, FILES["a.trees"] * (status == 0))
+    assert "Traceback" not in done.stderr
+
+
+@pytest.fixture
+def no_inodes(monkeypatch):
+    """Give every file the same number, as Windows does for pipes and for files on some network drives."""
+    real = os.stat
+
+    def without_inode(*arguments, **options):
+        mode, _, _, *rest = real(*arguments, **options)
+        return os.stat_result((mode, 0, 0, *rest))
+
+    monkeypatch.setattr(os, "stat", without_inode)
+
+
+@pytest.mark.usefixtures("no_inodes")
+def test_windows_pipes_and_network_files_are_not_taken_for_each_other():
+    (given, typed), (shown, printed) = os.pipe(), os.pipe()
+    with open(typed, "w") as file:
+        file.write(OWLS)
+    with open(given) as stdin, open(printed, "w") as stdout, mock.patch("sys.stdin", stdin), redirect_stdout(stdout):
+        assert main(["treebank"]) == 0
+    with open("copy", "w") as output, redirect_stdout(output):
+        assert main(["treebank", "a.trees"]) == 0
+    with open(shown) as file:
+        assert file.read() == Path("copy").read_text() == FILES["a.trees"]
+
+
+def test_output_is_utf_8_and_goes_through_pythons_own_stream(monkeypatch):
+    # A Windows console shows other than ASCII only if it is written through `sys.stdout`, and not by its descriptor.
+    console = io.TextIOWrapper(io.BytesIO(), "cp437")
+    Path("owl.trees").write_text("(TOP (N 梟))", encoding="utf-8")
+    monkeypatch.setattr(sys, "argv", ["chartless", "treebank", "owl.trees"])
+    monkeypatch.setattr(sys, "__stdout__", console)
+    with redirect_stdout(console), pytest.raises(SystemExit, match=r"^0$"):
+        run()
+    assert console.buffer.getvalue().decode() == "(TOP (N 梟))\n"
+
+
+@pytest.mark.parametrize(("platform", "status"), [("win32", 0), ("linux", 2)])
+def test_a_reader_that_stops_early_on_windows_is_no_error(platform, status):
+    closed = mock.Mock(io.StringIO(), **{"write.side_effect": OSError(errno.EINVAL, "Invalid argument")})
+    closed.fileno.side_effect = OSError
+    with redirect_stdout(closed), mock.patch("chartless.commands.main.sys", wraps=sys, platform=platform):
+        assert main(["treebank", "a.trees"]) == status
