@@ -13,13 +13,13 @@ from llvmlite import ir
 from timing import add_rounds_and_output, time_jobs
 
 from chartless import Parser, read_trees
+from chartless.cpu_features import instruction_set
 from chartless.experiments.reproduce.grids import Grid
 from chartless.experiments.reproduce.reports import publish
 from chartless.kernels.code import BYTE, FLOATS, INTS, LANES, SHORT, Array, Code, Value
 from chartless.kernels.compiled import fastest_linear
 from chartless.kernels.int8 import INSTRUCTIONS
 from chartless.kernels.programs import Program
-from chartless.processors import instruction_set
 
 LENGTHS = (10, 25, 50, 100, 250, 500, 1_000)
 _STEPS, _WORDS_AT_EACH_LENGTH = 2_000_000, 2_000

@@ -18,6 +18,7 @@ from onnxruntime.quantization import quantize_dynamic
 from timing import add_rounds_and_output, rate, time_jobs
 
 from chartless import read_trees
+from chartless.cpu_features import instruction_set
 from chartless.experiments.reproduce.grids import Grid
 from chartless.experiments.reproduce.reports import publish
 from chartless.inference.hardware import has_fast_bf16
@@ -28,7 +29,6 @@ from chartless.models.batching import bucket
 from chartless.models.spans.batch import Batch, Collator
 from chartless.models.spans.encoders.hugging_face import EncoderOptions, new_encoder
 from chartless.models.spans.vocabulary import Vocabulary
-from chartless.processors import instruction_set
 
 
 def session_of(path: str) -> Callable[[Batch], object]:

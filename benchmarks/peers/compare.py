@@ -39,9 +39,9 @@ from results import Row, table
 from workloads import make_workload
 
 from chartless import read_trees
+from chartless.cpu_features import instruction_set
 from chartless.experiments.reproduce.reports import save_tables
 from chartless.inference.hardware import choose_device, choose_precision
-from chartless.processors import instruction_set
 
 ENCODERS = ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"]
 PEERS = ["benepar", "supar"]

@@ -12,6 +12,7 @@ import torch
 from hypothesis import strategies as st
 from pytorch_lightning import Trainer
 
+from chartless.cpu_features import instruction_set
 from chartless.lightning_modules import (
     ChartParser,
     CopyGate,
@@ -28,7 +29,6 @@ from chartless.lightning_modules import (
 )
 from chartless.models.base import FAMILIES
 from chartless.pcfg.grammar import Grammar
-from chartless.processors import instruction_set
 from chartless.trees.reading import numbered_trees
 from chartless.trees.tree import Span, Tree
 

@@ -9,6 +9,7 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from chartless.cpu_features import instruction_set
 from chartless.kernels import functions
 from chartless.kernels.bert import NativeBert
 from chartless.kernels.code import LANES
@@ -30,7 +31,6 @@ from chartless.models.spans.heads import ConcatenationHead, HeadOptions
 from chartless.models.spans.index import SpanIndex
 from chartless.models.spans.subwords import SubwordTokenizer
 from chartless.models.spans.vocabulary import BINARY, Vocabulary
-from chartless.processors import instruction_set
 from support import needs_kernels
 
 COLLATOR = Collator(SubwordTokenizer.from_words(["a", "a", "owl", "owl", "b"], 40), Vocabulary(("",), ()))

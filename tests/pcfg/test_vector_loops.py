@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from chartless.cpu_features import InstructionSet
 from chartless.pcfg import inside, vectors, viterbi
 from chartless.pcfg.charts import ExactParser
 from chartless.pcfg.grammar import Grammar
-from chartless.processors import InstructionSet
 from support import small_grammar
 
 pytestmark = pytest.mark.slow

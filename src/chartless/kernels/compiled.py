@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 from torch import nn
 
+from chartless.cpu_features import LIMIT_VARIABLE, instruction_set
 from chartless.errors import first_line
 from chartless.kernels.bert import NativeBert, can_compile
 from chartless.kernels.classifier import NativeClassifier, gains_from_int8
@@ -22,7 +23,6 @@ from chartless.kernels.vnni import VnniLinear
 from chartless.models.base import Ability, Model
 from chartless.models.spans import Encoder, SpanModel, SpanNetwork
 from chartless.models.spans.networks import ClassifierNetwork
-from chartless.processors import LIMIT_VARIABLE, instruction_set
 
 logger = logging.getLogger(__name__)
 

@@ -19,8 +19,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from chartless.cpu_features import LIMIT_VARIABLE, instruction_limit, instruction_set
 from chartless.pcfg.grammar import Integers
-from chartless.processors import LIMIT_VARIABLE, instruction_limit, instruction_set
 
 logger = logging.getLogger(__name__)
 
