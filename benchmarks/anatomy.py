@@ -16,9 +16,9 @@ from chartless import Parser, read_trees
 from chartless.cpu_features import instruction_set
 from chartless.experiments.reproduce.grids import Grid
 from chartless.experiments.reproduce.reports import publish
-from chartless.kernels.code import BYTE, FLOATS, INTS, LANES, SHORT, Array, Code, Value
 from chartless.kernels.compiled import fastest_linear
 from chartless.kernels.int8 import INSTRUCTIONS
+from chartless.kernels.llvm_builder import BYTE, FLOATS, INTS, LANES, SHORT, Array, Code, Value
 from chartless.kernels.programs import Program
 
 LENGTHS = (10, 25, 50, 100, 250, 500, 1_000)

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from chartless.errors import InputError
-from chartless.kernels.code import LANES
 from chartless.kernels.compiled import compile_model, is_compilable
+from chartless.kernels.llvm_builder import LANES
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.optimization import OptimizerOptions
 from chartless.models import Ability

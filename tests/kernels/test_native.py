@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from chartless.cpu_features import instruction_set
 from chartless.kernels import functions
 from chartless.kernels.bert import NativeBert
-from chartless.kernels.code import LANES
 from chartless.kernels.int8 import Int8Linear, WideInt8Linear
-from chartless.kernels.library import LibraryBert, has_int8_product
 from chartless.kernels.linear import Linear, WideLinear
+from chartless.kernels.llvm_builder import LANES
 from chartless.kernels.modules import NativeLinear
+from chartless.kernels.onednn import OneDNNBert, has_int8_product
 from chartless.kernels.programs import Program
-from chartless.kernels.screen import Screen
+from chartless.kernels.span_filter import SpanFilter
 from chartless.kernels.span_scores import NativeHead
 from chartless.kernels.vnni import VnniLinear
 from chartless.models.spans.batch import Collator
@@ -203,7 +203,7 @@ def test_a_team_of_threads_gives_what_one_thread_does(encoder, linear, tolerance
 @settings(max_examples=5)
 @given(sentences=SENTENCES)
 def test_onednns_int8_encoder_matches_transformers_whatever_the_batch(encoder, sentences):
-    library, batch = LibraryBert(encoder.transformer, encoder.shape), COLLATOR(sentences)
+    library, batch = OneDNNBert(encoder.transformer, encoder.shape), COLLATOR(sentences)
     assert 1e-4 < relative_error(library(batch), padded_states(encoder, batch)) < 0.04
     assert torch.equal(library(batch), torch.cat([library(COLLATOR([words])) for words in sentences]))
 
@@ -228,7 +228,7 @@ def test_the_screen_finds_the_heads_own_candidates_and_counts_as_it_does(linear,
     wanted = wanted.select(wanted.number.argsort())
 
     exact = NativeHead(head, WideLinear if linear.is_wide else Linear)
-    found = Screen(NativeHead(head, linear, margins=True), exact, sizes, selection).find(boundaries, [1, 30, 7])
+    found = SpanFilter(NativeHead(head, linear, margins=True), exact, sizes, selection).find(boundaries, [1, 30, 7])
     first, last = index.spans.select(wanted.number)
     assert found.spans.tolist() == [each.tolist() for each in (index.sentence[first], first, last, wanted.label)]
     margins, probabilities = torch.from_numpy(found.scores)

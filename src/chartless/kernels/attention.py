@@ -1,8 +1,8 @@
 """Self-attention over one row of subwords. A vector holds `LANES` queries, so the softmax needs no mask."""
 
-from chartless.kernels.code import LANES, Array, Code, Value
 from chartless.kernels.functions import exp
 from chartless.kernels.linear import TILE, add_products
+from chartless.kernels.llvm_builder import LANES, Array, Code, Value
 
 _QUERY_TILE = 4
 # With AVX-512, so many running sums keep both multipliers busy, and there are registers for them.

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from chartless.kernels.attention import attend
-from chartless.kernels.code import LANES, Array, Code, Value
 from chartless.kernels.functions import gelu, normalize, rough_gelu
 from chartless.kernels.linear import BLOCK, Linear, blocks
+from chartless.kernels.llvm_builder import LANES, Array, Code, Value
 from chartless.kernels.programs import Program
 from chartless.models.spans.batch import Batch
 from chartless.models.spans.encoders.base import Encoder

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from chartless.kernels.code import FLOAT, LANES, Array, Code, Value
 from chartless.kernels.functions import gelu
 from chartless.kernels.linear import BLOCK, TILE, Linear, blocks
+from chartless.kernels.llvm_builder import FLOAT, LANES, Array, Code, Value
 from chartless.kernels.programs import Program
 from chartless.kernels.span_scores import NativeHead
 from chartless.models.spans import Batch, Boundaries, Encoder, Features

@@ -12,12 +12,12 @@ from chartless.cpu_features import LIMIT_VARIABLE, instruction_set
 from chartless.errors import first_line
 from chartless.kernels.bert import NativeBert, can_compile
 from chartless.kernels.classifier import NativeClassifier, gains_from_int8
-from chartless.kernels.code import LANES
 from chartless.kernels.int8 import Int8Linear, WideInt8Linear
-from chartless.kernels.library import LibraryBert, has_int8_product
 from chartless.kernels.linear import Linear, WideLinear
+from chartless.kernels.llvm_builder import LANES
 from chartless.kernels.modules import NativeLinear
-from chartless.kernels.screen import Screen
+from chartless.kernels.onednn import OneDNNBert, has_int8_product
+from chartless.kernels.span_filter import SpanFilter
 from chartless.kernels.span_scores import NativeHead
 from chartless.kernels.vnni import VnniLinear
 from chartless.models.base import Ability, Model
@@ -70,7 +70,7 @@ def compile_model(model: Model, *, int8: bool) -> SpanModel | None:
             )
     if int8 and has_int8_product():
         encoder: Any = spans.network.encoder
-        return replace(spans, network=_with_encoder(spans, LibraryBert(encoder.transformer, encoder.shape)))
+        return replace(spans, network=_with_encoder(spans, OneDNNBert(encoder.transformer, encoder.shape)))
     return None
 
 
@@ -87,7 +87,7 @@ def _with_kernels(model: SpanModel, int8: bool) -> SpanModel:
     if type(model.network) is ClassifierNetwork and head.hidden % LANES == 0 and not vocabulary.normal_form:
         fused: Any = NativeClassifier(model.network, native, linear, fastest_linear(int8=False))
         rough = NativeHead(cast(Any, head), linear, margins=True)
-        screen = Screen(rough, fused.head, list(map(len, vocabulary.chains)), model.selection)
+        screen = SpanFilter(rough, fused.head, list(map(len, vocabulary.chains)), model.selection)
         return replace(model, network=fused, fast_decoder=screen)
     network = _with_encoder(model, native)
     for name, layer in list(network.head.named_children()) if int8 else ():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from operator import add
 
-from chartless.kernels.code import FLOATS, INTS, LANES, Array, Code, Value
+from chartless.kernels.llvm_builder import FLOATS, INTS, LANES, Array, Code, Value
 
 # Adding this constant rounds a small float to an integer, which is then held in the float's low bits.
 ROUNDER = 1.5 * 2.0**23

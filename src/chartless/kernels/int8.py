@@ -16,9 +16,9 @@ import torch.nn.functional as F
 from llvmlite import ir
 from torch import Tensor
 
-from chartless.kernels.code import BYTE, FLOATS, INT, INTS, LANES, SHORT, Array, Code, Value, Variable, padded
 from chartless.kernels.functions import ROUNDER
 from chartless.kernels.linear import BLOCK, TILE, Finish, Linear
+from chartless.kernels.llvm_builder import BYTE, FLOATS, INT, INTS, LANES, SHORT, Array, Code, Value, Variable, padded
 from chartless.kernels.programs import Program
 
 CHUNK = 128

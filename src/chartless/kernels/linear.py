@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from chartless.kernels.code import INDEX, LANES, Array, Code, Value, Variable, padded
+from chartless.kernels.llvm_builder import INDEX, LANES, Array, Code, Value, Variable, padded
 
 # Six vectors of sums take twelve of AVX2's sixteen registers, and the operands take the rest.
 TILE = 6

@@ -5,8 +5,8 @@ from functools import cache, partial
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from chartless.kernels.code import Array, Code, Value
 from chartless.kernels.linear import TILE, Linear, blocks
+from chartless.kernels.llvm_builder import Array, Code, Value
 from chartless.kernels.programs import Program
 
 

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numpy.typing import NDArray
 from torch import Tensor
 
-from chartless.kernels.code import FLOAT, INDEX, LANES, Code
+from chartless.kernels.llvm_builder import FLOAT, INDEX, LANES, Code
 from chartless.kernels.openmp import torch_openmp
 
 Argument = Literal["floats", "integers", "count"]

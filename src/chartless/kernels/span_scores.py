@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from chartless.kernels.code import LANES, Array, Code, Value
 from chartless.kernels.functions import gelu, normalize, rough_gelu
 from chartless.kernels.linear import BLOCK, TILE, Linear, blocks
+from chartless.kernels.llvm_builder import LANES, Array, Code, Value
 from chartless.kernels.programs import Argument, Program
 from chartless.models.spans import Boundaries, ConcatenationHead, Spans
 

@@ -10,9 +10,9 @@ import torch
 from llvmlite import ir
 from torch import Tensor
 
-from chartless.kernels.code import BYTE, FLOATS, INT, INTS, LANES, Array, Code, Value, Variable
 from chartless.kernels.functions import ROUNDER
 from chartless.kernels.linear import BLOCK, PANELS, TILE, Finish, Prefetch, WideLinear, store_tile
+from chartless.kernels.llvm_builder import BYTE, FLOATS, INT, INTS, LANES, Array, Code, Value, Variable
 
 # A panel starts with a line of biases, one of scales and one of its weights' sums. Every later line holds four weights
 # for each output.

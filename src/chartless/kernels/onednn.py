@@ -15,7 +15,7 @@ from chartless.models.spans.encoders.bert import BertShape, read_unpadded
 _TINY = 1e-20
 
 
-class LibraryBert(Encoder):
+class OneDNNBert(Encoder):
     """A copy of a BERT's present weights, for parsing only. Each token has its own scale, as in the kernels."""
 
     def __init__(self, transformer: Any, shape: BertShape) -> None:

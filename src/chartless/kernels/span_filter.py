@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from chartless.kernels.code import FLOAT, INDEX, LANES, Array, Code, Value
 from chartless.kernels.functions import exp
 from chartless.kernels.linear import BLOCK
+from chartless.kernels.llvm_builder import FLOAT, INDEX, LANES, Array, Code, Value
 from chartless.kernels.programs import Program
 from chartless.kernels.span_scores import NEVER, HeadShape, NativeHead, score_blocks
 from chartless.models.spans import Batch, Boundaries, Candidates, Decoder, Features, SpanModel
@@ -42,7 +42,7 @@ class Found(NamedTuple):
     expected: list[float]
 
 
-class Screen:
+class SpanFilter:
     """Finds and labels the phrases of a batch. It is the `fast_decoder` of a compiled model.
 
     Args:
