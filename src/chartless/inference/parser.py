@@ -15,7 +15,7 @@ from chartless.inference.parses import Parse
 from chartless.inference.span_charts import SpanChart
 from chartless.inference.texts import parse_texts
 from chartless.kernels.compiled import compile_model, is_compilable, why_no_int8
-from chartless.models.base import Ability, Model, Rated
+from chartless.models.base import Ability, Model, ScoredTree
 from chartless.models.locations import DEFAULT_PARSER
 from chartless.models.rnng.model import Search, SearchOptions
 from chartless.models.spans.decoding.constraints import Constraints
@@ -251,7 +251,7 @@ class Parser:
         if len(wishes) != len(sentences):
             raise InputError(f"there are {len(sentences)} sentence(s), but constraints for {len(wishes)}")
         check_each(partial(self.check, k=k), sentences, wishes)
-        found = [[Rated(Tree((), (), ()))]] * len(sentences)
+        found = [[ScoredTree(Tree((), (), ()))]] * len(sentences)
 
         @torch.no_grad()
         def run(numbers: list[int], batch: Any) -> None:
@@ -269,7 +269,7 @@ class Parser:
             for words, own in zip(sentences, found, strict=True)
         ]
 
-    def _decode(self, batch: Any, wishes: list[Constraints | None], k: int | None) -> list[list[Rated]]:
+    def _decode(self, batch: Any, wishes: list[Constraints | None], k: int | None) -> list[list[ScoredTree]]:
         model = self._compiled or self._model
         if k or any(wishes):
             return model.parse_exactly(batch, self.decoder, wishes, k)

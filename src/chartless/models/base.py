@@ -49,7 +49,7 @@ class Ability(Enum):
     PROPOSE = "a discriminative RNNG"
 
 
-class Rated(NamedTuple):
+class ScoredTree(NamedTuple):
     """A tree, with the `confidence` and `score` that its `Parse` will have."""
 
     tree: Tree
@@ -199,7 +199,7 @@ class Model:
         """Return the named decoder if the model has it, or its default one. Needs `PARSE`."""
         raise NotImplementedError
 
-    def parse(self, batch: Any, decoder: str, search: "SearchOptions") -> list[Rated]:
+    def parse(self, batch: Any, decoder: str, search: "SearchOptions") -> list[ScoredTree]:
         """Return the tree of each sentence in a batch. Needs `PARSE`."""
         raise NotImplementedError
 
@@ -209,14 +209,14 @@ class Model:
 
     def parse_exactly(
         self, batch: Any, decoder: str, constraints: "Sequence[Constraints | None]", k: int | None
-    ) -> list[list[Rated]]:
+    ) -> list[list[ScoredTree]]:
         """Return each sentence's `k` best trees that obey its constraints. Needs `SCORE_SPANS`.
 
         Without `k`, a sentence that has no constraints gets the decoder's tree.
         """
         raise NotImplementedError
 
-    def span_chart(self, batch: Any, decoder: str) -> "tuple[Rated, NDArray[np.float32], NDArray[np.object_]]":
+    def span_chart(self, batch: Any, decoder: str) -> "tuple[ScoredTree, NDArray[np.float32], NDArray[np.object_]]":
         """Return one sentence's tree, and each span's probability and best label. Needs `SPAN_PROBABILITIES`."""
         raise NotImplementedError
 

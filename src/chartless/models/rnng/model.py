@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from chartless.errors import InputError
-from chartless.models.base import Ability, Blueprint, Description, Model, Rated
+from chartless.models.base import Ability, Blueprint, Description, Model, ScoredTree
 from chartless.models.locations import LEXICONS
 from chartless.models.provenance import Provenance
 from chartless.models.rnng.batch import ActionSet, WordBatch, WordCollator
@@ -183,8 +183,8 @@ class RNNGModel(WordModel):
         parts = (batch.sentences[start : start + size] for start in range(0, len(batch.sentences), size))
         return [each for part in parts for each in run(self.collator(part).to(batch.words.device), search)]
 
-    def parse(self, batch: WordBatch, decoder: str, search: SearchOptions) -> list[Rated]:
-        return [Rated(cast(Tree, each.tree)) for each in self.read(batch, search, decoder)]
+    def parse(self, batch: WordBatch, decoder: str, search: SearchOptions) -> list[ScoredTree]:
+        return [ScoredTree(cast(Tree, each.tree)) for each in self.read(batch, search, decoder)]
 
     def sample(self, count: int, *, seed: int, max_words: int) -> Iterator[Tree]:
         random, lexicon = np.random.default_rng(seed), self.collator.lexicon

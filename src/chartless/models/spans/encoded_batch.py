@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from chartless.models.base import Rated
+from chartless.models.base import ScoredTree
 from chartless.models.spans.batch import Batch
 from chartless.models.spans.decoding.constraints import Constraints, make_rules
 from chartless.models.spans.decoding.decoders import Decoder, ScoreSpans, scores_in_chunks
@@ -28,7 +28,7 @@ class EncodedBatch:
         self.model, self.batch, self.features = model, batch, model.network(batch)
         self.vocabulary = model.collator.vocabulary
 
-    def best(self, decoder: Decoder) -> list[Rated]:
+    def best(self, decoder: Decoder) -> list[ScoredTree]:
         """Return each sentence's tree by the decoder."""
         model = self.model
         if model.fast_decoder is None:
@@ -36,9 +36,9 @@ class EncodedBatch:
             trees, expected = model.trees(self.batch, self.features, decoder, score), counts.tolist()
         else:
             trees, expected = model.fast_decoder(model, self.batch, self.features, decoder)
-        return [Rated(tree, _confidence(tree, count)) for tree, count in zip(trees, expected, strict=True)]
+        return [ScoredTree(tree, _confidence(tree, count)) for tree, count in zip(trees, expected, strict=True)]
 
-    def k_best(self, row: int, k: int, constraints: Constraints | None) -> list[Rated]:
+    def k_best(self, row: int, k: int, constraints: Constraints | None) -> list[ScoredTree]:
         """Return one sentence's best trees, by exact search."""
         (plain, index), words = self._sentence(row), self.batch.sentences[row]
         score, expected = self._counting(plain, index)
@@ -50,7 +50,7 @@ class EncodedBatch:
             chains = [(phrase, name) for phrase in phrases for name in self.vocabulary.chains[phrase[2]]]
             own = None if probabilities is None else [probabilities[phrase] for phrase, _ in chains]
             tree = Tree(words, self._tags[row], [Span(*phrase[:2], name) for phrase, name in chains], own)
-            rated.append(Rated(tree, _confidence(tree, float(expected)), total))
+            rated.append(ScoredTree(tree, _confidence(tree, float(expected)), total))
         return rated
 
     def chart(self, row: int) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from chartless.errors import InputError, check_choice
-from chartless.models.base import FAMILIES, Ability, Blueprint, Description, Rated
+from chartless.models.base import FAMILIES, Ability, Blueprint, Description, ScoredTree
 from chartless.models.provenance import Provenance
 from chartless.models.spans.batch import Batch, Collator
 from chartless.models.spans.decoding.constraints import Constraints, make_rules
@@ -140,7 +140,7 @@ class SpanModel(EncoderModel):
         check_choice("decoder", decoder := decoder or self.decoder, Decoder)
         return decoder
 
-    def parse(self, batch: Batch, decoder: str, search: Any = None) -> list[Rated]:
+    def parse(self, batch: Batch, decoder: str, search: Any = None) -> list[ScoredTree]:
         return EncodedBatch(self, batch).best(cast(Decoder, decoder))
 
     def check_exact_search(self, words: Sequence[str], constraints: Constraints | None, k: int | None) -> None:
@@ -159,12 +159,12 @@ class SpanModel(EncoderModel):
 
     def parse_exactly(
         self, batch: Batch, decoder: str, constraints: Sequence[Constraints | None], k: int | None
-    ) -> list[list[Rated]]:
+    ) -> list[list[ScoredTree]]:
         encoded = EncodedBatch(self, batch)
         plain = [] if k or all(constraints) else encoded.best(cast(Decoder, decoder))
         return [encoded.k_best(row, k or 1, own) if k or own else [plain[row]] for row, own in enumerate(constraints)]
 
-    def span_chart(self, batch: Batch, decoder: str) -> tuple[Rated, NDArray[np.float32], NDArray[np.object_]]:
+    def span_chart(self, batch: Batch, decoder: str) -> tuple[ScoredTree, NDArray[np.float32], NDArray[np.object_]]:
         encoded = EncodedBatch(self, batch)
         (best,), (probabilities, labels) = encoded.best(cast(Decoder, decoder)), encoded.chart(0)
         return best, probabilities.numpy(), np.array(self.collator.vocabulary.labels, dtype=object)[labels.numpy()]
