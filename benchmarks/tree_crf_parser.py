@@ -23,7 +23,7 @@ from chartless.inference.hardware import Precision, describe_device
 from chartless.metrics import SpanF1
 from chartless.models.base import Ability
 from chartless.models.spans import Batch, SpanModel
-from chartless.models.spans.decoding.decoders import Selection
+from chartless.models.spans.decoding.decoders import DecodeOptions
 from chartless.models.spans.networks import ClassifierNetwork
 from chartless.models.storage import load_model
 
@@ -32,7 +32,7 @@ CPU = torch.device("cpu")
 
 def decodings(model: SpanModel, batch: Batch) -> dict[str, list[Tree]]:
     """Return the batch's trees by each method."""
-    features, plain = model.network(batch), replace(model, selection=Selection())
+    features, plain = model.network(batch), replace(model, selection=DecodeOptions())
     found = {each: model.trees(batch, features, each) for each in ("cky", "confident", "greedy")}
     named = {str(name): trees for name, trees in found.items()}
     named["cky, with no bonus or required root"] = plain.trees(batch, features, "cky")

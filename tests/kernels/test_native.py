@@ -22,7 +22,7 @@ from chartless.kernels.span_filter import SpanFilter
 from chartless.kernels.span_scores import NativeHead
 from chartless.kernels.vnni import VnniLinear
 from chartless.models.spans.batch import Collator
-from chartless.models.spans.decoding.decoders import Selection, find_candidates, with_roots
+from chartless.models.spans.decoding.decoders import DecodeOptions, find_candidates, with_roots
 from chartless.models.spans.encoders.base import at_words
 from chartless.models.spans.encoders.hugging_face import HuggingFaceEncoder
 from chartless.models.spans.encoders.stored_bert import StoredBert
@@ -211,7 +211,9 @@ def test_onednns_int8_encoder_matches_transformers_whatever_the_batch(encoder, s
 @needs_kernels
 @linears(1e-5, 0.02)
 @pytest.mark.parametrize(("labels", "lengths"), [(3, 0), (17, 5), (40, 64)])
-@pytest.mark.parametrize("selection", [Selection(), Selection(bonus=0.7, single_root=True)], ids=["plain", "rooted"])
+@pytest.mark.parametrize(
+    "selection", [DecodeOptions(), DecodeOptions(bonus=0.7, single_root=True)], ids=["plain", "rooted"]
+)
 def test_the_screen_finds_the_heads_own_candidates_and_counts_as_it_does(linear, tolerance, labels, lengths, selection):
     head = ConcatenationHead(32, labels, HeadOptions(width=48, length_embeddings=lengths))
     for weight in head.parameters():

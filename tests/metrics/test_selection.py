@@ -14,7 +14,7 @@ from chartless.lightning_modules import SpanClassifier
 from chartless.metrics import SpanF1
 from chartless.metrics.bonus_search import BONUSES, F1_TOLERANCE, BonusSearch
 from chartless.models.provenance import record_provenance
-from chartless.models.spans.decoding.decoders import Selection
+from chartless.models.spans.decoding.decoders import DecodeOptions
 from chartless.models.storage import load_model
 from support import DATA, FEW_TREES, OWLS, assert_well_formed, tiny_module, trainer, trees_of
 
@@ -36,7 +36,7 @@ def model(request):
 @settings(max_examples=10)
 @given(sentences=SENTENCES, bonus=st.sampled_from(BONUSES), single_root=st.booleans())
 def test_a_bonus_is_a_lower_null_score_in_every_search_and_one_root_holds(model, sentences, bonus, single_root):
-    own = replace(model, selection=Selection(bonus=bonus, single_root=single_root), decoder="cky")
+    own = replace(model, selection=DecodeOptions(bonus=bonus, single_root=single_root), decoder="cky")
     parser, batch = Parser(own, precision="fp32"), model.collator(sentences)
     features, trees = model.network(batch), parser.parse(sentences)
 
@@ -45,7 +45,7 @@ def test_a_bonus_is_a_lower_null_score_in_every_search_and_one_root_holds(model,
         scores[:, 0] -= bonus
         return scores
 
-    without = replace(own, selection=Selection(single_root=single_root))
+    without = replace(own, selection=DecodeOptions(single_root=single_root))
     assert trees == without.trees(batch, features, score=lowered)
     assert trees == without.trees_by_bonus(batch, features, BONUSES)[BONUSES.index(bonus)]
     if "()" not in model.collator.vocabulary.labels:
@@ -58,7 +58,7 @@ def test_a_bonus_is_a_lower_null_score_in_every_search_and_one_root_holds(model,
 
 
 def test_a_constraint_overrules_the_single_root(model):
-    parser = Parser(replace(model, selection=Selection(single_root=True)), precision="fp32")
+    parser = Parser(replace(model, selection=DecodeOptions(single_root=True)), precision="fp32")
     (tree,) = parser.parse([["The", "owl"]], constraints=[Constraints(forbidden=[(0, 2)])])
     assert (0, 2) not in [phrase[:2] for phrase in tree.phrases]
 
@@ -97,10 +97,10 @@ def test_a_subclass_that_validates_in_its_own_way_keeps_the_bonus_that_it_scored
             self.span_f1.update(self.predict_step(batch, batch_idx), batch.trees)
 
     module = Own.from_pretrained(runs())
-    module.model.selection = Selection(bonus=2.0)
+    module.model.selection = DecodeOptions(bonus=2.0)
     trainer(max_epochs=1).fit(module, TreebankDataModule(root=str(toy)))
     assert module.model.selection.bonus == 2.0
 
 
 def test_a_model_of_an_earlier_format_has_neither():
-    assert load_model(DATA / "format-1").selection == Selection()
+    assert load_model(DATA / "format-1").selection == DecodeOptions()

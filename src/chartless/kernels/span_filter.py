@@ -20,7 +20,7 @@ from chartless.kernels.llvm_builder import FLOAT, INDEX, LANES, Array, Code, Val
 from chartless.kernels.programs import Program
 from chartless.kernels.span_scores import NEVER, HeadShape, NativeHead, score_blocks
 from chartless.models.spans import Batch, Boundaries, Candidates, Decoder, Features, SpanModel
-from chartless.models.spans.decoding.decoders import Selection, decode, place
+from chartless.models.spans.decoding.decoders import DecodeOptions, decode, place
 from chartless.trees.tree import Tree
 
 # A span's margin is off by about 0.02 times the norm of its label's weights in int8, and by a millionth in fp32. The
@@ -51,7 +51,9 @@ class SpanFilter:
         chain_sizes: How many phrases each label stands for.
     """
 
-    def __init__(self, rough: NativeHead, exact: NativeHead, chain_sizes: Sequence[int], selection: Selection) -> None:
+    def __init__(
+        self, rough: NativeHead, exact: NativeHead, chain_sizes: Sequence[int], selection: DecodeOptions
+    ) -> None:
         doubt = (_INT8_DOUBT if rough.shape.output.is_int8 else _FP32_DOUBT) * rough.largest_norm
         limits = np.array([-doubt - selection.bonus, selection.bonus], np.float32)
         sizes = np.array([*chain_sizes, *[0] * LANES], np.float32)

@@ -17,9 +17,9 @@ from chartless.models.spans.batch import Batch, Collator
 from chartless.models.spans.decoding.constraints import Constraints, make_rules
 from chartless.models.spans.decoding.decoders import (
     Candidates,
+    DecodeOptions,
     Decoder,
     ScoreSpans,
-    Selection,
     decode,
     find_candidates,
     with_roots,
@@ -58,7 +58,7 @@ class SpanModel(EncoderModel):
     decoder: Decoder
     provenance: Provenance = field(default_factory=Provenance)
     fast_decoder: "Callable[[SpanModel, Batch, Features, Decoder], tuple[list[Tree], list[float]]] | None" = None
-    selection: Selection = field(default_factory=Selection)
+    selection: DecodeOptions = field(default_factory=DecodeOptions)
 
     @property
     def abilities(self) -> set[Ability]:
@@ -89,7 +89,7 @@ class SpanModel(EncoderModel):
         plain = for_cpu_parsing and network_type.needs_only_word_vectors
         encoder = cls.described_encoder(description["encoder"], eager=network_type.differentiates_encoder, plain=plain)
         collator = Collator(cls.described_tokenizer(description), vocabulary)
-        selection = Selection(**description.get("selection", {}))
+        selection = DecodeOptions(**description.get("selection", {}))
         return cls(
             network_type.build(encoder, vocabulary, options), collator, description["decoder"], selection=selection
         )

@@ -20,7 +20,7 @@ _CPU_CHUNK, _ACCELERATOR_CHUNK = 2_048, 131_072
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection:
+class DecodeOptions:
     """Which spans may become phrases. The defaults are the papers': those whose best label beats the null one.
 
     Attributes:

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from chartless.models.spans.decoding.constraints import Rules
-from chartless.models.spans.decoding.decoders import ScoreSpans, Selection, scores_in_chunks
+from chartless.models.spans.decoding.decoders import DecodeOptions, ScoreSpans, scores_in_chunks
 from chartless.models.spans.index import SpanIndex
 from chartless.models.spans.vocabulary import NULL, Vocabulary
 
@@ -58,7 +58,7 @@ def k_best_trees(
     vocabulary: Vocabulary,
     k: int,
     rules: Rules | None = None,
-    selection: Selection | None = None,
+    selection: DecodeOptions | None = None,
 ) -> list[Found]:
     """Return the best trees of the one sentence of `index`, best first: `k` of them, or all that there are.
 
