@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 from chartless.datamodules.base import TreeDataModule
 from chartless.datamodules.batching import EpochSampler, FreshBatches
 from chartless.datamodules.grammar_stream import GrammarStream, StreamReader
-from chartless.datamodules.samples import MARKERS, FreshReader, cached_table
+from chartless.datamodules.samples import SPECIAL_TOKENS, FreshReader, cached_table
 from chartless.errors import InputError
 from chartless.files import Source
 from chartless.models.handover import DataInfo
@@ -54,7 +54,7 @@ class PCFGDataModule(TreeDataModule):
         predict: A file for `predict`, with one tokenized sentence on each line. If unset, the test split is used.
         encoding: The encoding of the grammar and `predict` files, if it is not UTF-8 and they have no byte order mark.
         batch_tokens: The most padded tokens in a training batch, on each device. A sentence counts as its words
-            plus two markers.
+            plus two special tokens.
         eval_batch_tokens: That limit for the batches of evaluation and prediction.
         num_workers: The number of DataLoader worker processes. With 0, the main process makes the batches.
     """
@@ -170,7 +170,7 @@ class PCFGDataModule(TreeDataModule):
 
     def _training_data(self, seed: int) -> tuple[Dataset[Batch], EpochSampler[Any]]:
         if (stream := self.train_grammars) is not None:
-            batches = -(-self.sizes["train"] * (stream.max_length * 2 // 3 + MARKERS) // self.batch_tokens)
+            batches = -(-self.sizes["train"] * (stream.max_length * 2 // 3 + SPECIAL_TOKENS) // self.batch_tokens)
             return StreamReader(stream, self.batch_tokens), FreshBatches(
                 batches, seeds=(self.seed, seed), **self._shard
             )
@@ -181,4 +181,4 @@ class PCFGDataModule(TreeDataModule):
 
     def _sizes(self, table: datasets.Dataset) -> list[int]:
         lengths = pyarrow.compute.list_value_length(table.data["words"]).to_pylist()
-        return [length and length + MARKERS for length in lengths]
+        return [length and length + SPECIAL_TOKENS for length in lengths]

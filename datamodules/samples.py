@@ -31,7 +31,7 @@ from chartless.pcfg.sampling import Sampler
 logger = logging.getLogger(__name__)
 
 # The tokens that an encoder puts before and after a sentence.
-MARKERS = 2
+SPECIAL_TOKENS = 2
 _CHECKSUM = b"chartless crc32 "
 
 
@@ -105,7 +105,7 @@ class FreshReader(torch.utils.data.Dataset[Batch]):
 
     def __init__(self, grammar: Grammar, sampler: Sampler, collator: Collator, batch_tokens: int) -> None:
         self.grammar, self.sampler, self.collator = grammar, sampler, collator
-        self._counts = np.maximum(1, batch_tokens // (np.arange(len(sampler.distribution)) + MARKERS))
+        self._counts = np.maximum(1, batch_tokens // (np.arange(len(sampler.distribution)) + SPECIAL_TOKENS))
         # A batch holds fewer long sentences than short ones, so draw it more often to keep the length distribution.
         self._batch_rates = sampler.distribution / self._counts
 
