@@ -214,7 +214,7 @@ def test_onednns_int8_encoder_matches_transformers_whatever_the_batch(encoder, s
 @pytest.mark.parametrize(
     "selection", [DecodeOptions(), DecodeOptions(bonus=0.7, single_root=True)], ids=["plain", "rooted"]
 )
-def test_the_screen_finds_the_heads_own_candidates_and_counts_as_it_does(linear, tolerance, labels, lengths, selection):
+def test_the_filter_finds_the_heads_own_candidates_and_counts_as_it_does(linear, tolerance, labels, lengths, selection):
     head = ConcatenationHead(32, labels, HeadOptions(width=48, length_embeddings=lengths))
     for weight in head.parameters():
         torch.nn.init.normal_(weight, 0, 0.4)

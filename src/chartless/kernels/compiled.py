@@ -87,8 +87,8 @@ def _with_kernels(model: SpanModel, int8: bool) -> SpanModel:
     if type(model.network) is ClassifierNetwork and head.hidden % LANES == 0 and not vocabulary.normal_form:
         fused: Any = NativeClassifier(model.network, native, linear, fastest_linear(int8=False))
         rough = NativeHead(cast(Any, head), linear, margins=True)
-        screen = SpanFilter(rough, fused.head, list(map(len, vocabulary.chains)), model.selection)
-        return replace(model, network=fused, fast_decoder=screen)
+        span_filter = SpanFilter(rough, fused.head, list(map(len, vocabulary.chains)), model.selection)
+        return replace(model, network=fused, fast_decoder=span_filter)
     network = _with_encoder(model, native)
     for name, layer in list(network.head.named_children()) if int8 else ():
         # Labels and their probabilities stay in fp32, so that every decoder and search sees the same ones.
