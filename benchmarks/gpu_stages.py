@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chartless.configs.paper import grammar_file
-from chartless.files import replacing_folder, write_text
+from chartless.files import replacing_files, write_text
 from chartless.pcfg.grammar_files import read_grammar
 from chartless.pcfg.sampling import samples
 
@@ -138,7 +138,7 @@ def _sampled_treebank(setting: Setting) -> Path:
     folder = setting.output / "sampled-treebank"
     if not folder.exists():
         drawn = samples(read_grammar(grammar_file(100)), seed=0, min_length=2, max_length=30)
-        with replacing_folder(folder) as new:
+        with replacing_files(folder) as new:
             for split, count in {"train": 10_000, "dev": 500}.items():
                 trees = (f"{each.tree}\n" for each in islice(drawn, 40 if setting.rehearsal else count))
                 write_text(new / f"{split}.trees", "".join(trees))
@@ -158,7 +158,7 @@ def _untrained_encoder(setting: Setting) -> Path:
         config = transformers.BertConfig(
             vocab_size=len(vocabulary), hidden_size=width, intermediate_size=4 * width, num_hidden_layers=layers
         )
-        with replacing_folder(folder) as new:
+        with replacing_files(folder) as new:
             transformers.BertTokenizer({piece: number for number, piece in enumerate(vocabulary)}).save_pretrained(new)
             transformers.BertModel(config).save_pretrained(new)
     return folder

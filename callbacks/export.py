@@ -6,22 +6,18 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import WeightAveraging
-from safetensors import SafetensorError
 
 from chartless import private_apis
 from chartless.callbacks.locking import SoleWriter
-from chartless.errors import first_line
 from chartless.files import surviving_folder
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.connection import trainer_data_info
 from chartless.lightning_modules.trainers import callbacks_of, is_validating_in_fit
-from chartless.models.base import Model
-from chartless.models.locations import CARD, MANIFEST, MODEL_FILES
+from chartless.models.locations import MANIFEST
 from chartless.models.storage import check_replaceable, save_model
 from chartless.processes import failing_together
 
@@ -54,7 +50,7 @@ class ModelExport(SoleWriter):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         with failing_together(trainer.world_size):
             if trainer.is_global_zero:
-                _check_folder(self.folder.expanduser())
+                check_replaceable(self.folder.expanduser())
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         dev = "".join(map(str, trainer_data_info(trainer).dev_trees()))
@@ -119,26 +115,5 @@ class ModelExport(SoleWriter):
 
     def _save(self, trainer: Trainer, module: LightningModule) -> None:
         with failing_together(trainer.world_size):
-            try:
-                if trainer.is_global_zero:
-                    _save_keeping_others(cast(ParserModule, module).model, self.folder.expanduser().resolve())
-            except (OSError, SafetensorError) as error:
-                raise OSError(f"cannot write the model {self.folder}: {first_line(error)}") from None
-
-
-def _check_folder(folder: Path) -> None:
-    """Refuse a folder that holds files but no model: a `README.md` or `tokenizer.json` there is the user's own."""
-    if not (folder / MANIFEST).is_file():
-        check_replaceable(folder)
-
-
-def _save_keeping_others(model: Model, folder: Path) -> None:
-    """Replace the whole folder, or only the model's own files if the user has put others beside them."""
-    _check_folder(folder)
-    if {path.name for path in folder.glob("*")} <= {*MODEL_FILES, CARD}:
-        save_model(model, folder)
-        return
-    with TemporaryDirectory(prefix=".saving-", dir=folder) as staging:
-        save_model(model, new := Path(staging, "model"))
-        for path in sorted(new.iterdir()):
-            path.replace(folder / path.name)
+            if trainer.is_global_zero:
+                save_model(cast(ParserModule, module).model, self.folder)

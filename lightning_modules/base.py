@@ -26,7 +26,7 @@ from chartless.models.handover import DataInfo
 from chartless.models.spans import UNSEEN, Batch, Decoder, Features, scores_in_chunks
 from chartless.models.spans.encoders.hugging_face import EncoderOptions
 from chartless.models.spans.encoders.transformer import TransformerOptions, Wiring
-from chartless.models.storage import export_model, load_model
+from chartless.models.storage import load_model, save_model
 from chartless.pcfg.grammar import Grammar
 from chartless.trees.tree import Tree
 
@@ -145,7 +145,7 @@ class ParserModule(LightningModule, metaclass=ABCMeta):
     def save_pretrained(self, folder: Source) -> None:
         """Write the model to a new folder, or over another model. Under DDP only rank 0 writes."""
         if self.global_rank == 0:
-            export_model(self.model, folder)
+            save_model(self.model, folder)
 
     def build(self, data: Any) -> Self:
         """Build an untrained model for the data, unless there is a model already, and return the module.

@@ -37,6 +37,8 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
+# Inside a folder whose files are being replaced: the new files while they are written, and once all are whole.
+_WRITING, _WRITTEN = ".writing", ".written"
 _UNDECODED = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -247,26 +249,41 @@ def write_text(path: Path, text: str, encoding: str = "utf-8", *, shared: bool =
 
 
 @contextmanager
-def replacing_folder(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `folder` once the block has ended without an error."""
-    new, old = folder.with_name(f".{folder.name}.new"), _set_aside(folder)
+def replacing_files(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder, whose files go into `folder` once the block has ended without an error.
+
+    The folder itself stays, with its permissions and its other files. One rename makes all the new files count, so if
+    the process is killed, `latest_file` gives either the old files or the new ones, and never some of each.
+    """
+    _move_written_files(folder)
+    exists = folder.exists()
+    new = folder / _WRITING if exists else folder.with_name(f".{folder.name}{_WRITING}")
     shutil.rmtree(new, ignore_errors=True)
     new.mkdir(parents=True)
     try:
         yield new
-        if folder.exists():
-            shutil.rmtree(old, ignore_errors=True)
-            folder.rename(old)
-        new.rename(folder)
-        shutil.rmtree(old, ignore_errors=True)
+        for path in new.iterdir():
+            copy_permissions(folder / path.name, path)
+        new.rename(folder / _WRITTEN if exists else folder)
     finally:
         shutil.rmtree(new, ignore_errors=True)
+    _move_written_files(folder)
+
+
+def latest_file(path: Path) -> Path:
+    """Return `path`, or its new version if `replacing_files` was stopped before it had moved that into place."""
+    written = path.parent / _WRITTEN / path.name
+    return written if os.path.exists(written) else path
+
+
+def _move_written_files(folder: Path) -> None:
+    if (written := folder / _WRITTEN).is_dir() and not written.is_symlink():
+        for path in sorted(written.iterdir()):
+            os.replace(path, folder / path.name)
+        written.rmdir()
 
 
 def surviving_folder(folder: Path) -> Path:
-    """Return `folder`, or its previous version if the process was killed in the middle of `replacing_folder`."""
-    return _set_aside(folder) if not folder.exists() and _set_aside(folder).exists() else folder
-
-
-def _set_aside(folder: Path) -> Path:
-    return folder.parent / f".{folder.name}.old"
+    """Return `folder`, or the copy that release 0.1.0 left if it was killed while it replaced the folder."""
+    old = folder.parent / f".{folder.name}.old"
+    return old if not folder.exists() and old.exists() else folder

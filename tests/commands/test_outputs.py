@@ -3,11 +3,10 @@
 import errno
 import io
 import os
-import resource
 import stat
 import subprocess
 import sys
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +17,7 @@ from chartless.commands.main import main, run
 from chartless.experiments.speed.benchmark import Timing
 from chartless.experiments.speed.report import PLOT, TABLE, write_report
 from chartless.files import read_lines, write_text
-from support import AMBIGUOUS, OWLS
+from support import AMBIGUOUS, OWLS, full_disk
 
 NEW = ["grammar", "new", "--nonterminals=4", "--terminals=9", "--binary-rules=14", "--lexical-rules=15", "--em-steps=2"]
 FILES = {"a.trees": f"{OWLS}\n", "text": "a b a\n", "g.pcfg": AMBIGUOUS, "text.svg": "a b\n", TABLE: "a b\n"}
@@ -33,17 +32,6 @@ def _folder(tmp_path, monkeypatch):
 
 def unchanged():
     return all(Path(name).read_text() == text for name, text in FILES.items())
-
-
-@contextmanager
-def full_disk(room=100):
-    """Let no file grow past `room` bytes. Python ignores the signal, so the write fails as on a full disk."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from chartless import InputError, Parser
 from chartless.commands import lines as line_commands
 from chartless.inference.hardware import has_fast_bf16
 from chartless.limits import MAX_LINE, MAX_WORDS
-from chartless.models.storage import load_model, save_model
+from chartless.models.storage import load_model
 from chartless.text.sentences import Sentence
 from chartless.text.words import written_form
 from support import assert_well_formed, cases, toy_treebank, trees_of
@@ -241,20 +241,6 @@ def test_no_pickle_is_opened_and_no_inner_configuration_names_code(folder, monke
         with pytest.raises(InputError, match=r"cannot be read|not a file"):
             Parser.from_pretrained(source)
     assert not (folder / "ran").exists()
-
-
-def test_a_failed_or_killed_save_leaves_the_previous_model(folder, monkeypatch):
-    expected = Parser.from_pretrained(folder).parse(SENTENCES)
-
-    def full_disk(*_):
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr("safetensors.torch.save_file", full_disk)
-    with pytest.raises(OSError, match="No space"):
-        save_model(load_model(folder), folder)
-    assert list(folder.parent.iterdir()) == [folder]
-    folder.rename(folder.with_name(".model.old"))
-    assert Parser.from_pretrained(folder).parse(SENTENCES) == expected
 
 
 def test_a_hub_id_is_downloaded(folder, monkeypatch):

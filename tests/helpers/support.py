@@ -2,7 +2,9 @@
 
 import json
 import random
+import resource
 import sys
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -218,3 +220,14 @@ def all_parses(grammar, words, like=None):
         ]
 
     return {tree_of(text): probability for text, probability in derive(0, len(words), 0)}
+
+
+@contextmanager
+def full_disk(room=100):
+    """Let no file grow past `room` bytes. Python ignores the signal, so the write fails as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)

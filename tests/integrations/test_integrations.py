@@ -1,4 +1,4 @@
-"""spaCy, `datasets`, other processes, the Hub's cache and the model card."""
+"""spaCy, `datasets`, other processes and the Hub's cache."""
 
 import os
 import pickle
@@ -12,16 +12,13 @@ from importlib.metadata import EntryPoint
 import datasets
 import pytest
 import spacy
-import yaml
 from spacy.tokens import Doc, DocBin
 
 from chartless import InputError, Parser, SearchOptions
 from chartless.integrations.spacy_component import make_component
 from chartless.limits import MAX_WORDS
-from chartless.models.cards import model_card
-from chartless.models.provenance import record_provenance
 from rnng_oracle import small_rnng
-from support import FEW_TREES, REPOSITORY, tiny_module, trees_of
+from support import REPOSITORY
 
 TEXT = " The owl  sees\nthe barn. The mouse hears the old owl.\n"
 SENTENCES = [["The", "owl", "sees", "the", "barn", "."], ["The", "mouse", "hears", "the", "old", "owl", "."]]
@@ -76,7 +73,38 @@ def test_a_saved_pipeline_holds_its_own_model(runs, tmp_path):
     for _ in range(2):
         nlp.to_disk(tmp_path / "pipeline")
     shutil.rmtree(tmp_path / "model")
-    assert spacy.load(tmp_path / "pipeline")(TEXT)._.trees == nlp(TEXT)._.trees != []
+    loaded = spacy.load(tmp_path / "pipeline")
+    shutil.rmtree(tmp_path / "pipeline")
+    assert loaded(TEXT)._.trees == nlp(TEXT)._.trees != []
+
+
+def test_a_pipeline_in_bytes_holds_its_own_model(nlp, runs):
+    other = spacy.blank("en")
+    other.add_pipe("chartless", config={"model": "no/such/model"})
+    other.from_bytes(nlp.to_bytes())
+    assert [tree.to_dict() for tree in other(TEXT)._.trees] == [tree.to_dict() for tree in nlp(TEXT)._.trees] != []
+
+
+@pytest.mark.parametrize("merge_first", [True, False])
+def test_entities_can_be_merged_before_or_after_parsing(runs, merge_first):
+    nlp = spacy.blank("en")
+    nlp.add_pipe("entity_ruler").add_patterns([{"label": "ANIMAL", "pattern": "old owl"}])
+    nlp.add_pipe("merge_entities")
+    nlp.add_pipe("chartless", config={"model": str(runs())}, **{"after" if merge_first else "before": "merge_entities"})
+    doc = nlp("The old owl sees the old owl. The mouse hears the barn.")
+    assert [len(tree.words) for tree in doc._.trees] == [6 if merge_first else 8, 6]
+    assert [sentence._.tree for sentence in doc.sents] == doc._.trees
+
+
+@pytest.mark.parametrize(
+    ("given", "first_words"),
+    [({3: True}, ["Dear", "The", "We"]), ({8: False}, ["Dear"]), ({0: True}, ["Dear", "We"])],
+)
+def test_the_sentence_starts_that_are_not_given_are_found(nlp, given, first_words):
+    doc = nlp.make_doc("Dear all\nThe hall is closed. We meet outside.")
+    for at, starts in given.items():
+        doc[at].is_sent_start = starts
+    assert [tree.words[0] for tree in nlp(doc)._.trees] == first_words
 
 
 def test_spacy_and_datasets_work_in_two_processes_after_the_parent_has_used_its_threads(runs):
@@ -139,39 +167,3 @@ def test_a_hub_id_and_revision_load_offline_from_the_hubs_cache(runs, tmp_path, 
     assert [Parser.from_pretrained(f"some-lab/parser{at}").decoder for at in ("", "@v1")] == ["confident", "cky"]
     with pytest.raises(InputError, match="nor a chartless model on the Hugging Face Hub"):
         Parser.from_pretrained("some-lab/other")
-
-
-def test_saving_never_deletes_what_is_not_a_model(runs, tmp_path):
-    parser = Parser.from_pretrained(runs())
-    (tmp_path / "README.md").write_text("mine")
-    for place in (tmp_path, tmp_path / "README.md"):
-        with pytest.raises(InputError, match=r"README\.md"):
-            parser.save_pretrained(place)
-    parser.save_pretrained(tmp_path / "new")
-    assert Parser.from_pretrained(tmp_path / "new").parse(SENTENCES) == parser.parse(SENTENCES)
-
-
-@pytest.mark.parametrize(
-    ("corpus", "language", "phrases"),
-    [
-        ("craft", "en", ["University of Colorado", "CC BY 3.0", "non-commercial"]),
-        ("icon", "id", ["Lim et al.", "CC BY-SA 4.0"]),
-        ("ptb", "en", ["Linguistic Data Consortium", "licence agreement"]),
-        ("auto", None, ["add the data's credit and licence"]),
-    ],
-)
-def test_the_card_credits_the_data(corpus, language, phrases):
-    trees = trees_of(FEW_TREES)
-    _, header, body = model_card(record_provenance(small_rnng(True), trees, corpus)).split("---\n")
-    assert (yaml.safe_load(header)["library_name"], yaml.safe_load(header).get("language")) == ("chartless", language)
-    assert [phrase for phrase in ["6 trees", "chartless surprisal", *phrases] if phrase not in body] == []
-
-
-def test_the_card_names_a_hub_encoder_but_no_folder_and_every_run_has_one(runs, pcfg_runs, tmp_path):
-    trees = trees_of(FEW_TREES)
-    model = tiny_module("classifier").new_model(trees)
-    for name, is_named in [("some-lab/encoder", True), (str(tmp_path), False)]:
-        model.network.encoder.transformer.name_or_path = name
-        assert (name in model_card(record_provenance(model, trees, None))) == is_named
-    assert "trained on 60 trees" in (runs() / "model/README.md").read_text()
-    assert "context-free grammar" in (pcfg_runs() / "model/README.md").read_text()

@@ -177,9 +177,9 @@ def test_nothing_is_saved_over_a_folder_of_other_files(data, trees, tmp_path, na
     (own := tmp_path / name).parent.mkdir(exist_ok=True)
     own.write_text("mine")
     fitting = on_cpu(max_steps=1, callbacks=[ModelExport(str(tmp_path))])
-    with pytest.raises(InputError, match="which saving a model would delete"):
+    with pytest.raises(InputError, match="but no model"):
         fitting.fit(new_module("classifier"), data())
-    with pytest.raises(InputError, match="which saving a model would delete"):
+    with pytest.raises(InputError, match="but no model"):
         new_module("classifier").build(trees).save_pretrained(tmp_path)
     assert (fitting.global_step, own.read_text()) == (0, "mine")
 

@@ -35,7 +35,7 @@ def test_export_takes_a_checkpoint_and_never_replaces_its_input_or_other_files(c
     assert cli("export", runs() / "checkpoints/last.ckpt", tmp_path / "new", "--int8").status == 0
     assert len(Parser.from_pretrained(tmp_path / "new").parse([["the", "owl"]])[0].tags) == 2
     assert "is the model itself" in cli("export", folder, folder, "--int8").err
-    assert "would delete" in cli("export", folder, toy).err
+    assert "but no model" in cli("export", folder, toy).err
     assert cli("export", DATA / "format-3", tmp_path / "rnng", "--int8").status == 0
     assert Parser.from_pretrained(tmp_path / "rnng").parse([["the", "owl"]])[0].words == ("the", "owl")
 

@@ -18,12 +18,13 @@ def main(command: str, arguments: list[str]) -> int:
     )
     parser.add_argument("--int8", action="store_true", help="store the weights in 8 bits, about a quarter of the size")
     options = parser.parse_args(arguments)
-    from chartless.models.locations import locate
-    from chartless.models.storage import export_model, load_model
+    from chartless.models.locations import MODEL_FILES, locate
+    from chartless.models.storage import load_model, save_model
 
     folder = options.folder.expanduser().resolve()
     if locate(options.model).resolve() == folder:
         raise InputError(f"{options.folder} is the model itself; choose another folder")
-    export_model(load_model(options.model), folder, int8=options.int8)
-    logger.info("%s holds the model, in %.1f MB", options.folder, sum(f.stat().st_size for f in folder.iterdir()) / 1e6)
+    save_model(load_model(options.model), options.folder, int8=options.int8)
+    size = sum(file.stat().st_size for file in folder.iterdir() if file.name in MODEL_FILES)
+    logger.info("%s holds the model, in %.1f MB", options.folder, size / 1e6)
     return 0

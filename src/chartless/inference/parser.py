@@ -21,9 +21,9 @@ from chartless.models.rnng.model import Search, SearchOptions
 from chartless.models.spans.decoding.constraints import Constraints
 from chartless.models.spans.decoding.decoders import Decoder
 from chartless.models.storage import (
-    export_model,
     load_model,
     pack_model,
+    save_model,
     unpack_model,
     with_proposal,
 )
@@ -228,7 +228,7 @@ class Parser:
         Args:
             int8: Store the weights in 8 bits, a quarter of the size. It still loads on any device.
         """
-        export_model(self._model, folder, int8=int8)
+        save_model(self._model, folder, int8=int8)
 
     def __getstate__(self) -> dict[str, Any]:
         # Leave the caches out, so that the fingerprint in `datasets.map` does not depend on what has been parsed.

@@ -1,9 +1,14 @@
 """The model card: a saved model's README, in the form that the Hugging Face Hub shows."""
 
+import hashlib
 import json
+from contextlib import suppress
+from pathlib import Path
 
 from chartless import __version__
+from chartless.files import latest_file
 from chartless.models.base import Ability, Model
+from chartless.models.locations import CARD, MANIFEST
 from chartless.models.provenance import GRAMMAR
 
 _LANGUAGES = {"craft": "en", "masc": "en", "english-text": "en", "ptb": "en", "icon": "id", "ctb": "zh"}
@@ -39,10 +44,15 @@ _COMMANDS = {
     Ability.PREFIX_PROBABILITIES: "chartless surprisal MODEL sentences.txt",
 }
 _STYLES = {
-    "ptb": "punctuation and clitics are split off, and hyphenated words stay whole",
-    "hyphens": "punctuation and clitics are split off, and words are split at hyphens and slashes",
+    "ptb": "punctuation is split off, and hyphenated words stay whole",
+    "hyphens": "punctuation is split off, and words are split at hyphens and slashes",
     "spaces": "words are split at whitespace only",
 }
+_ENGLISH = " Clitics such as *n't* are words of their own."
+_OTHER_LANGUAGES = (
+    " The rules for running text were made for English. For another language, split the words as the training data"
+    " does, and pass `--tokenized`."
+)
 
 
 def model_card(model: Model) -> str:
@@ -53,11 +63,9 @@ def model_card(model: Model) -> str:
     languages = {_LANGUAGES.get(name) for name in corpora}
     credits = [_CREDITS.get(name, _UNCREDITED) for name in corpora]
     data = credits[0] if len(credits) == 1 else "several sources:\n\n" + "\n".join(f"- {each}" for each in credits)
-    metadata = {
-        "library_name": "chartless",
-        "language": languages.pop() if len(languages) == 1 else None,
-        "base_model": origin.encoder,
-    }
+    language = languages.pop() if len(languages) == 1 else None
+    metadata = {"library_name": "chartless", "language": language, "base_model": origin.encoder}
+    rules = "" if style == "spaces" else _ENGLISH if language == "en" else _OTHER_LANGUAGES
     count = f"{origin.trees:,} trees of " if origin.trees else ""
     encoder = f"\n\nIts encoder comes from `{origin.encoder}`, whose own licence applies too." if origin.encoder else ""
     weights = sum(each.numel() for each in model.network.state_dict().values())
@@ -80,7 +88,7 @@ chartless {__version__} wrote it as JSON and safetensors, so loading it runs no 
 {_usage(model)}
 ```
 
-Its tokenization is `{style}`: {_STYLES[style]}.
+Its tokenization is `{style}`: {_STYLES[style]}.{rules}
 
 ## Data and licences
 
@@ -88,6 +96,21 @@ It was trained on {count}{data}{encoder}
 
 Expect lower accuracy on text that is unlike the training data.
 """
+
+
+def card_checksum(card: bytes) -> str:
+    """Return a hash that tells whether a card has been edited. Line endings do not count, since Git may change them."""
+    return hashlib.sha256(card.replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def stored_card(folder: Path) -> tuple[bytes | None, str | None]:
+    """Return the card in a model's folder, and the checksum that it had as generated. Either may be missing."""
+    card = generated = None
+    with suppress(FileNotFoundError, NotADirectoryError):
+        card = latest_file(folder / CARD).read_bytes()
+        with suppress(ValueError, AttributeError):
+            generated = json.loads(latest_file(folder / MANIFEST).read_bytes()).get("card_checksum")
+    return card, generated
 
 
 def _usage(model: Model) -> str:

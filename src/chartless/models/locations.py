@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from chartless.errors import InputError, first_line
-from chartless.files import RUN_MODEL, Source, surviving_folder
+from chartless.files import RUN_MODEL, Source, latest_file, surviving_folder
 
 MANIFEST, ENCODER, TOKENIZER, LEXICONS = "chartless.json", "encoder.json", "tokenizer.json", "lexicons.json"
 WEIGHTS, CARD = "model.safetensors", "README.md"
@@ -31,7 +31,7 @@ def locate(source: Source) -> Path:
     """Return a model's folder or a checkpoint's file. The user's own model wins over a shipped one of the same name."""
     path = Path(source).expanduser()
     for folder in (surviving_folder(path), surviving_folder(path / RUN_MODEL)):
-        if (folder / MANIFEST).is_file():
+        if latest_file(folder / MANIFEST).is_file():
             return folder
     if is_shipped(source):
         return _SHIPPED / str(source)

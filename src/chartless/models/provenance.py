@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from chartless.text.raw_text import Tokenization, recognise_tokenization
@@ -18,6 +18,7 @@ AnyModel = TypeVar("AnyModel", bound="Model")
 GRAMMAR, UNKNOWN_CORPUS = "grammar", "unknown"
 # The stored tokenization of a model that does not know its own.
 _UNKNOWN_TOKENIZATION = "pretokenized"
+_KINDS = {"corpus": str, "trees": int, "encoder": str}
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Provenance:
         corpus: The name of a known treebank, or `grammar` for sampled sentences. Several names are joined by `+`.
         trees: How many training trees there were.
         encoder: The Hugging Face Hub id of the encoder that training started from.
+        card: The saved model's card, if a user has edited it. It goes with copies of the model, until it is retrained.
     """
 
     tokenization: Tokenization | None = None
@@ -37,17 +39,17 @@ class Provenance:
     corpus: str | None = None
     trees: int | None = None
     encoder: str | None = None
+    card: bytes | None = field(default=None, compare=False, repr=False)
 
     def describe(self) -> dict[str, Any]:
         """Return its part of a model's description."""
-        training = asdict(self) | {"abbreviations": list(self.abbreviations)}
-        return {"tokenization": training.pop("tokenization") or _UNKNOWN_TOKENIZATION, "training": training}
+        training = {name: getattr(self, name) for name in _KINDS} | {"abbreviations": list(self.abbreviations)}
+        return {"tokenization": self.tokenization or _UNKNOWN_TOKENIZATION, "training": training}
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Provenance":
         style, training = description.get("tokenization"), description.get("training") or {}
-        kinds = {"corpus": str, "trees": int, "encoder": str}
-        known = {name: training[name] for name, kind in kinds.items() if isinstance(training.get(name), kind)}
+        known = {name: training[name] for name, kind in _KINDS.items() if isinstance(training.get(name), kind)}
         abbreviations = tuple(map(str, training.get("abbreviations", ())))
         return cls(style if style in get_args(Tokenization) else None, abbreviations, **known)
 

@@ -1,8 +1,9 @@
 """The saved-model folder: JSON and safetensors, with no pickle and no code."""
 
 import json
-import shutil
+import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
@@ -11,9 +12,9 @@ import safetensors.torch
 import torch
 
 from chartless.errors import InputError, first_line
-from chartless.files import Source, replacing_folder
+from chartless.files import Source, copy_permissions, latest_file, replacing_files
 from chartless.models.base import Ability, Description, Model
-from chartless.models.cards import model_card
+from chartless.models.cards import card_checksum, model_card, stored_card
 from chartless.models.descriptions import described_model, model_type_of
 from chartless.models.locations import CARD, MANIFEST, MODEL_FILES, WEIGHTS, locate
 from chartless.models.weights import checksum, first_not_finite, in_full_precision, weights_of
@@ -22,43 +23,67 @@ if TYPE_CHECKING:
     from chartless.models.rnng.model import RNNGModel
     from chartless.models.spans import SpanModel
 
+logger = logging.getLogger(__name__)
+
 AnyModel = TypeVar("AnyModel", bound=Model)
 
 # Where a checkpoint holds its model's description, and the prefix of its network's weights.
 CHECKPOINT_KEY, _NETWORK = "chartless", "network."
+# What Windows leaves in a folder that looks empty. macOS and Git hide theirs behind a dot.
+_SYSTEM_FILES = ("desktop.ini", "thumbs.db")
 
 
-def save_model(model: Model, folder: Path, *, int8: bool = False) -> None:
-    """Write a model, with `int8` in a quarter of the space. A failure leaves whatever `folder` held before."""
+def save_model(model: Model, folder: Source, *, int8: bool = False) -> None:
+    """Write a model to a folder that is new, empty or another model's, with `int8` in a quarter of the space.
+
+    Files that a user has added are kept, and so is a card that they have edited. A failure leaves the earlier model.
+    """
+    path = Path(folder).expanduser().resolve()
+    check_replaceable(path)
     manifest, weights = model.describe(), weights_of(model.network, int8=int8)
     if name := first_not_finite(weights):
         raise InputError(f"the model cannot be saved, because the weights {name} are not finite")
-    with replacing_folder(folder) as new:
-        for name, text in model.split_files(manifest).items():
-            (new / name).write_text(text, encoding="utf-8")
-        safetensors.torch.save_file(weights, new / WEIGHTS)
-        manifest["checksum"] = checksum(new / WEIGHTS)
-        (new / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-        (new / CARD).write_text(model_card(model), encoding="utf-8")
-        # safetensors lets only the owner read its file.
-        shutil.copymode(new / MANIFEST, new / WEIGHTS)
-
-
-def export_model(model: Model, folder: Source, *, int8: bool = False) -> None:
-    """Write a model to a folder that a user named. It must be new, empty or another model's."""
-    path = Path(folder).expanduser().resolve()
-    check_replaceable(path)
-    save_model(model, path, int8=int8)
+    files = {name: text.encode() for name, text in model.split_files(manifest).items()}
+    files |= _card_file(model, manifest, path)
+    try:
+        with replacing_files(path) as new:
+            safetensors.torch.save_file(weights, new / WEIGHTS)
+            manifest["checksum"] = checksum(new / WEIGHTS)
+            files[MANIFEST] = json.dumps(manifest, indent=1).encode()
+            for name, content in files.items():
+                (new / name).write_bytes(content)
+            # safetensors lets only the owner read its file. And a private model's new files must be private too.
+            for each in new.iterdir():
+                copy_permissions((path if (path / MANIFEST).exists() else new) / MANIFEST, each)
+    except (OSError, safetensors.SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise OSError(f"cannot write the model {folder}: {cause}") from None
+    for name in {*MODEL_FILES} - {*files, WEIGHTS}:
+        (path / name).unlink(missing_ok=True)
 
 
 def check_replaceable(folder: Path) -> None:
-    """Refuse a place that holds anything but a model's own files, since saving there would delete it."""
+    """Refuse a folder that holds files but no model, since a `README.md` or `tokenizer.json` there is not ours."""
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a model needs a folder")
-    names = {path.name for path in folder.glob("*")}
-    own = {*MODEL_FILES, CARD} if MANIFEST in names else set()
-    if others := names - own:
-        raise InputError(f"{folder} holds {min(others)}, which saving a model would delete; choose a new folder")
+    others = [path.name for path in folder.glob("[!.]*") if path.name.lower() not in _SYSTEM_FILES]
+    if others and not latest_file(folder / MANIFEST).is_file():
+        raise InputError(f"{folder} holds {min(others)} but no model; choose a new or an empty folder")
+
+
+def _card_file(model: Model, manifest: Description, folder: Path) -> dict[str, bytes]:
+    """Return the card to write, or nothing if the folder has an edited one. Its checksum goes into the manifest."""
+    generated, (old, old_checksum) = model_card(model).encode(), stored_card(folder)
+    card, manifest["card_checksum"] = model.provenance.card or generated, card_checksum(generated)
+    if old is None or old == card or card_checksum(old) == old_checksum:
+        return {CARD: card}
+    if model.provenance.card or old_checksum != manifest["card_checksum"]:
+        logger.warning(
+            "%s is kept, since it may hold your own words. It was written for the earlier model, so check it, or "
+            "delete it and save again to get the new model's card",
+            folder / CARD,
+        )
+    return {}
 
 
 def pack_model(model: Model) -> tuple[str, bytes]:
@@ -104,7 +129,11 @@ def _load(source: Source, for_cpu_parsing: bool) -> Model:
         description, weights = _model_in_checkpoint(folder) if folder.is_file() else _read_folder(folder)
         if name := first_not_finite(weights):
             raise InputError(f"it is damaged (the weights {name} are not finite)")
-        return _filled(description, in_full_precision(weights), for_cpu_parsing)
+        model = _filled(description, in_full_precision(weights), for_cpu_parsing)
+        card, generated = stored_card(folder)
+        if card and generated and card_checksum(card) != generated:
+            model.provenance = replace(model.provenance, card=card)
+        return model
     except InputError as error:
         raise InputError(f"cannot load the model in {folder}: {error}") from None
     except Exception as error:  # tokenizers raises bare Exceptions
@@ -115,9 +144,9 @@ def _load(source: Source, for_cpu_parsing: bool) -> Model:
 def _read_folder(folder: Path) -> tuple[Description, dict[str, torch.Tensor]]:
     description = _read_part(folder, MANIFEST)
     model_type_of(description).join_files(description, partial(_read_part, folder))
-    weights = _read(folder / WEIGHTS, safetensors.torch.load_file)
+    weights = _read(path := latest_file(folder / WEIGHTS), safetensors.torch.load_file)
     # Formats before version 5 have no checksum.
-    if "checksum" in description and checksum(folder / WEIGHTS) != description["checksum"]:
+    if "checksum" in description and checksum(path) != description["checksum"]:
         raise InputError(f"it is damaged or incomplete ({WEIGHTS} does not match the checksum in {MANIFEST})")
     return description, weights
 
@@ -148,7 +177,8 @@ def _read(path: Path, reader: Callable[[Path], Any]) -> Any:
 
 
 def _read_part(folder: Path, name: str, *, as_text: bool = False) -> Any:
-    return _read(folder / name, lambda path: path.read_text("utf-8") if as_text else json.loads(path.read_bytes()))
+    path = latest_file(folder / name)
+    return _read(path, lambda path: path.read_text("utf-8") if as_text else json.loads(path.read_bytes()))
 
 
 def _filled(description: Description, weights: dict[str, torch.Tensor], for_cpu_parsing: bool) -> Model:
