@@ -4,6 +4,8 @@ import pickle
 
 import pytest
 import spacy
+from hypothesis import given
+from hypothesis import strategies as st
 from spacy.tokens import Doc, DocBin
 
 from chartless import Parse, Tree
@@ -68,10 +70,11 @@ def test_spans_and_tokens_answer_as_benepars_do(nlp):
         _ = unparsed(nlp)[:1]._.parent
 
 
-def test_only_empty_tags_are_filled(nlp):
+def test_given_tags_go_into_the_trees_and_only_empty_ones_are_filled(nlp):
     doc = unparsed(nlp)
     doc[0].tag_ = "MINE"
     assert [token.tag_ for token in nlp(doc)[:4]] == ["MINE", "", "NN", "VBZ"]
+    assert (doc[0]._.parse_string, doc._.trees[0].tags[:2]) == ("(MINE The)", ("MINE", "NN"))
 
 
 def saved(doc, **options):
@@ -101,12 +104,46 @@ def test_sentences_that_were_cut_out_merge_in_any_order(nlp):
         assert strings(merged) == [sentences[at]._.parse_string for at in order]
 
 
-def test_merged_tokens_keep_the_constituents_around_them(nlp):
+def test_merged_and_split_tokens_keep_the_constituents_around_them(nlp):
     doc = nlp(unparsed(nlp))
-    assert doc[2]._.parent == doc[:3]
     with doc.retokenize() as retokenizer:
         retokenizer.merge(doc[:3])
+        retokenizer.merge(doc[4:6])
+    with doc.retokenize() as retokenizer:
+        retokenizer.split(doc[1], ["see", "s"], [(doc[1], 0)] * 2)
     assert (doc[0]._.labels, list(doc[:1]._.children), doc[0]._.parent._.labels) == (("NP",), [], ("S",))
+    assert [(token.text, token._.labels, token._.parent.text) for token in (doc[2], doc[3])] == [
+        ("s", (), "sees"),
+        ("[it", (), "[it]"),
+    ]
+
+
+def phrases(doc):
+    return [(span.start_char, span.end_char, span.label_) for span in doc.spans["phrases"]]
+
+
+@given(st.sets(st.integers(0, 19), max_size=6), st.booleans(), st.sampled_from([None, True, False]))
+def test_any_retokenizing_leaves_the_trees_and_the_phrases_that_still_fit(nlp, starts, split, in_full):
+    doc = nlp(unparsed(nlp))
+    trees, before = doc._.trees, phrases(doc)
+    # Parse again, so that nothing has been read before the tokens change.
+    doc = nlp(unparsed(nlp))
+    with doc.retokenize() as retokenizer:
+        for pair in spacy.util.filter_spans(doc[start : start + 2] for start in starts):
+            if not any(token.is_space for token in pair) and not pair[1].is_sent_start:
+                retokenizer.merge(pair)
+    if split and doc[0].text == "The":
+        with doc.retokenize() as retokenizer:
+            retokenizer.split(doc[0], ["Th", "e"], [(doc[0], 0)] * 2)
+    if in_full is not None:
+        doc = saved(doc, store_user_data=in_full)
+    fitting = [phrase for phrase in before if doc.char_span(*phrase[:2])]
+    assert phrases(doc) == phrases(doc.copy()) == phrases(Doc.from_docs([doc])) == fitting
+    assert [tree.text.strip() for tree in doc._.trees] == [tree.text.strip() for tree in trees]
+    if in_full is not False:
+        assert doc._.trees == trees
+        assert [sentence.as_doc()._.trees for sentence in doc.sents] == [[tree] for tree in trees]
+    assert all(token._.parent is None or token.idx >= token._.parent.start_char for token in doc)
 
 
 def test_a_document_that_the_first_release_saved_keeps_its_tree(nlp):

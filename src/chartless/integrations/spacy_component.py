@@ -4,8 +4,10 @@ import logging
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, cast
 
+import srsly
 from spacy.language import Language
 from spacy.tokens import Doc, Span
 from spacy.util import minibatch
@@ -13,7 +15,7 @@ from spacy.util import minibatch
 from chartless.errors import InputError
 from chartless.integrations.spacy_extensions import add_extensions, forget
 from chartless.integrations.spacy_storage import store_trees
-from chartless.models.locations import DEFAULT_PARSER
+from chartless.models.locations import CARD, DEFAULT_PARSER, MODEL_FILES
 from chartless.text.passages import TextSentence
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 class ConstituencyComponent:
-    """Parses a document's sentences, over spaCy's own tokens. If it has no sentences yet, they are set first."""
+    """Parses a document's sentences, over spaCy's own tokens. Sentence starts that it lacks are set first."""
 
     def __init__(self, model: str, **options: Any) -> None:
         from chartless.inference.hardware import guard_forks
@@ -36,12 +38,9 @@ class ConstituencyComponent:
     def parser(self) -> "Parser":
         """The parser, which is loaded on first use.
 
-        A saved pipeline is built with the original model's name, and `from_disk` then points it to its own copy.
+        A saved pipeline is built with the original model's name, which may not exist here, and then loads its own copy.
         """
-        if self._parser is None:
-            from chartless.inference.parser import Parser
-
-            self._parser = Parser.from_pretrained(self._source, **self._options)
+        self._parser = self._parser or self._load(self._source)
         return self._parser
 
     def __call__(self, doc: Doc) -> Doc:
@@ -62,15 +61,35 @@ class ConstituencyComponent:
         self.parser.save_pretrained(path)
 
     def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> "ConstituencyComponent":
-        self._source, self._parser = str(Path(path).resolve()), None
+        self._parser = self._load(Path(path))
         return self
 
+    def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
+        """Return the files of the saved model, by name, in MessagePack."""
+        with TemporaryDirectory() as folder:
+            self.to_disk(folder)
+            return cast(bytes, srsly.msgpack_dumps({file.name: file.read_bytes() for file in Path(folder).iterdir()}))
+
+    def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "ConstituencyComponent":
+        files = srsly.msgpack_loads(data)
+        with TemporaryDirectory() as folder:
+            for name in files.keys() & {*MODEL_FILES, CARD}:
+                Path(folder, name).write_bytes(files[name])
+            return self.from_disk(folder)
+
+    def _load(self, source: str | Path) -> "Parser":
+        from chartless.inference.parser import Parser
+
+        return Parser.from_pretrained(source, **self._options)
+
     def _sentences(self, doc: Doc) -> Iterable[Span]:
-        if not doc.has_annotation("SENT_START"):
+        """Return the sentences, having decided for each token that no earlier component has whether it starts one."""
+        undecided = [token for token in doc if token.i == 0 or token.is_sent_start is None]
+        if not doc.has_annotation("DEP") and not doc.has_annotation("SENT_START", require_complete=True):
             places = [token.idx for token in doc]
             found = self.parser.split_text(doc.text, tokenization="spaces")
             starts = {0, *(bisect_left(places, words.offsets[0][0]) for words in found[1:])}
-            for token in doc:
+            for token in undecided:
                 token.is_sent_start = token.i in starts
         return cast(Iterable[Span], doc.sents)
 

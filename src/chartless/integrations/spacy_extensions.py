@@ -81,9 +81,12 @@ def _offsets(span: Span) -> Offsets:
 
 
 def _nodes(span: Span) -> list[Phrase]:
-    """Return the nodes over exactly this span, outermost first. Whitespace has none, but is no error."""
+    """Return the nodes over exactly this span, outermost first.
+
+    Whitespace has none, and a token that was merged or split after parsing may have none, but neither is an error.
+    """
     offsets, index = _offsets(span), _index(span.doc)
-    if offsets in index.constituents or (offsets == (0, 0) and len(span)):
+    if offsets in index.constituents or (offsets == (0, 0) and len(span)) or (len(span) == 1 and index.trees):
         return index.constituents.get(offsets, [])
     if not index.trees:
         advice = "add the chartless component to the pipeline, and give Span.as_doc the argument copy_user_data=True"
@@ -117,12 +120,19 @@ def _children(span: Span) -> Iterator[Span]:
 
 
 def _parent(span: Span) -> Span | None:
-    nodes = _nodes(span)
-    node = nodes[0].parent if nodes else None
-    while node is not None and _place(node) != _place(nodes[0]):
+    nodes, place = _nodes(span), _offsets(span)
+    node = nodes[0].parent if nodes else _smallest_around(span.doc, *place)
+    while node is not None and _place(node) != place:
         if (parent := span.doc.char_span(*_place(node))) is not None:
             # A sentence's span includes any whitespace tokens at its ends, and callers compare parents with it.
             is_sentence = _place(node) in _index(span.doc).trees and span.doc.has_annotation("SENT_START")
             return parent.sent if is_sentence and _offsets(parent.sent) == _place(node) else parent
         node = node.parent
     return None
+
+
+def _smallest_around(doc: Doc, start: int, end: int) -> Phrase | None:
+    smallest, nodes = None, [tree.root for tree in _index(doc).trees.values()] if start < end else []
+    while around := [node for node in nodes if _place(node)[0] <= start and end <= _place(node)[1]]:
+        smallest, nodes = around[0], list(around[0].children)
+    return smallest

@@ -8,11 +8,13 @@ spaCy carries different parts of a `Doc` through each of those operations, so th
 """
 
 import re
-from collections.abc import Iterable, Iterator
+import struct
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from zlib import crc32
 
-from spacy.tokens import Doc
+import srsly
+from spacy.tokens import Doc, SpanGroup
 
 from chartless.inference.parses import Parse
 from chartless.text.passages import TextSentence
@@ -22,37 +24,75 @@ _KEY, _PHRASES = "chartless", "phrases"
 # The character at which a sentence starts, and its tree in the plain values that spaCy can serialise.
 Entry = tuple[int, Any]
 
+# How spaCy serialises a span: its id, knowledge base id and label, then its bounds in tokens and in characters.
+_STORED_SPAN = struct.Struct(">QQQllll")
+
+
+class _Phrases(SpanGroup):  # type: ignore[misc]
+    """A group of spans that stay on their characters when tokens are merged or split.
+
+    spaCy's own groups keep the old token numbers, and then give the wrong words or raise `IndexError`. A span that ends
+    inside a merged token is dropped.
+    """
+
+    _token_starts = b""
+
+    def __len__(self) -> int:
+        return int(SpanGroup.__len__(self._aligned()))
+
+    def __getitem__(self, at: int) -> Any:
+        return SpanGroup.__getitem__(self._aligned(), at)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([SpanGroup.__getitem__(self, at) for at in range(len(self))])
+
+    def to_bytes(self) -> bytes:
+        return bytes(SpanGroup.to_bytes(self._aligned()))
+
+    def _aligned(self) -> "_Phrases":
+        if (starts := self.doc.to_array("IDX").tobytes()) != self._token_starts:
+            stored = map(_STORED_SPAN.unpack, srsly.msgpack_loads(SpanGroup.to_bytes(self))["spans"])
+            spans = (self.doc.char_span(*row[-2:], label=row[2], kb_id=row[1], span_id=row[0]) for row in stored)
+            aligned = SpanGroup(self.doc, name=self.name, attrs=self.attrs, spans=list(filter(None, spans)))
+            self.from_bytes(aligned.to_bytes())
+            self._token_starts = starts
+        return self
+
 
 def store_trees(doc: Doc, trees: Iterable[Parse]) -> None:
-    """Replace the document's trees, and give the trees' tags to the tokens that have none."""
+    """Replace the document's trees. A token that has a tag gives it to its tree, and any other takes the tree's."""
     for key in [key for key in doc.user_data if key == _KEY or _is_ours(key)]:
         del doc.user_data[key]
     tokens, phrases = {token.idx: token for token in doc}, []
     for tree in trees:
         if not tree.offsets or tree.text is None:
             continue
+        words = [tokens[start] for start, _ in tree.offsets]
+        for token, tag in zip(words, tree.tags, strict=True):
+            if not token.tag and tag != NO_TAG:
+                token.tag_ = tag
         # `Span.as_doc` copies the keys of the other sentences too. After `Doc.from_docs`, one of those could land on
         # this sentence's offset, so the key's name depends on the text.
         key = ("._.", f"{_KEY}_{crc32(tree.text.encode()):08x}", tree.offsets[0][0], None)
-        doc.user_data[key] = _plain(tree)
+        doc.user_data[key] = _plain(tree, [token.tag_ or NO_TAG for token in words])
         for place, phrase in zip(tree.span_offsets() or (), tree.phrases, strict=True):
             phrases.append(doc.char_span(*place, label=phrase.label))
-        for (start, _), tag in zip(tree.offsets, tree.tags, strict=True):
-            if not tokens[start].tag and tag != NO_TAG:
-                tokens[start].tag_ = tag
-    doc.spans[_PHRASES] = phrases
+    doc.spans[_PHRASES] = _Phrases(doc, name=_PHRASES, spans=phrases)
     _set_hook(doc, _entries(doc))
 
 
 def stored_trees(doc: Doc) -> list[Parse]:
     """Return the document's trees in order, with offsets into its text."""
     text = doc.text
+    # A document that was loaded or copied has one of spaCy's own groups.
+    if type(group := doc.spans.get(_PHRASES)) is SpanGroup:
+        doc.spans[_PHRASES] = _Phrases(doc).from_bytes(group.to_bytes())
     whole = _placed(_entries(doc), text) or _inherited(doc, text)
     # Merged documents may have brought their trees in different ways.
     trees = _apart([*whole, *_rebuilt(doc, {_bounds(tree)[0] for tree in whole})])
     # Hooks are not serialised, so a document that was loaded or came from another process needs a new one.
     if trees:
-        _set_hook(doc, [(_bounds(tree)[0], _plain(tree)) for tree in trees])
+        _set_hook(doc, [(_bounds(tree)[0], _plain(tree, tree.tags)) for tree in trees])
     return trees
 
 
@@ -61,8 +101,8 @@ def _set_hook(doc: Doc, entries: list[Entry]) -> None:
     doc.user_hooks = {**doc.user_hooks, _KEY: (doc.text, entries)}
 
 
-def _plain(tree: Parse) -> Any:
-    return tree.text, tree.offsets, tree.tags, list(map(list, tree.phrases)), tree.probabilities, tree.confidence
+def _plain(tree: Parse, tags: Sequence[str]) -> Any:
+    return tree.text, tree.offsets, tags, list(map(list, tree.phrases)), tree.probabilities, tree.confidence
 
 
 def _is_ours(key: object) -> bool:
@@ -118,13 +158,13 @@ def _inherited(doc: Doc, text: str) -> list[Parse]:
     If the text is there several times with different trees, and is no whole sentence, nothing tells which is meant.
     """
     source, entries = doc.user_hooks.get(_KEY, ("", ()))
-    words = [token.text for token in doc if not token.is_space]
+    letters = "".join(text.split())
     sentences = {(start, stored[0]) for start, stored in entries}
-    places = [found.start() for found in re.finditer(f"(?={re.escape(text)})", source)] if words else []
+    places = [found.start() for found in re.finditer(f"(?={re.escape(text)})", source)] if letters else []
     candidates = []
     for place in places:
         trees = _placed(((start - place, stored) for start, stored in entries), text)
-        if [word for tree in trees for word in tree.words] == words:
+        if "".join(part for tree in trees for word in tree.words for part in word.split()) == letters:
             if all((place + _bounds(tree)[0], tree.text) in sentences for tree in trees):
                 return trees
             candidates.append(trees)
