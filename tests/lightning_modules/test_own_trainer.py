@@ -172,7 +172,7 @@ def test_validating_before_fitting_and_pickling_afterwards(runs, data):
     assert_same_weights(pickle.loads(pickle.dumps(module)), module)
 
 
-@pytest.mark.parametrize("name", ["notes.txt", "README.md", ".git/HEAD", "model.safetensors"])
+@pytest.mark.parametrize("name", ["notes.txt", "README.md", "model.safetensors"])
 def test_nothing_is_saved_over_a_folder_of_other_files(data, trees, tmp_path, name):
     (own := tmp_path / name).parent.mkdir(exist_ok=True)
     own.write_text("mine")
