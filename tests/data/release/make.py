@@ -1,27 +1,31 @@
-"""Wrote the files in this folder, with the code of a released commit. They stand for what users have stored.
+"""Wrote the files in this folder, with the code of released commits. They stand for what users have stored.
 
 Never run it again to make a test pass. It is kept to show how the files were made, and as a start for the next release.
+Each part ran in a worktree of its commit:
 
-    git worktree add /tmp/released 9eaa8dc
-    PYTHONPATH=/tmp/released/src:tests/helpers python tests/data/release/make.py runs others interface
-    git worktree add /tmp/format-2 9dfe4b5
-    PYTHONPATH=/tmp/format-2/src:tests/helpers python tests/data/release/make.py format_2
+    git worktree add /tmp/released COMMIT
+    PYTHONPATH=/tmp/released/src:tests/helpers python tests/data/release/make.py PART
+
+The parts are `format_2` for 9dfe4b5, `runs` and `others` for 9eaa8dc, `format_5` for 8d66fde and `format_6` for
+6e7a074.
 """
 
-import importlib
 import json
 import os
-import pickle
 import re
 import shutil
+import signal
 import sys
 from contextlib import chdir
 from pathlib import Path
 
 import torch
+import yaml
+from pytorch_lightning import Callback
 
 import chartless
 import observations as observe
+from chartless.commands.main import main
 
 HERE = Path(__file__).resolve().parent
 CHECKOUT = Path(chartless.__file__).parents[2]
@@ -74,7 +78,17 @@ MODELS = {
     "gated": f"GenerativeRNNG {NETWORK} --model.network.composition gated {TREEBANK}",
 }
 DISTILLED = f"DistilledClassifier --model.teacher models/roberta --model.feedforward 16 {STILL} {TREEBANK}"
-NOT_PARSERS, LANGUAGE_MODELS = ("masked", "lstm", "kneser-ney"), ("generative", "gated", "lstm", "kneser-ney")
+SUBWORDS = "--model.network.subwords 300"
+# The kinds of model that format 6 added.
+FORMAT_6 = {
+    "tree-crf": f"TreeCRF {BERT} {TREEBANK}",
+    "growing-chart": f"LearnedChart --model.chart.growth 1 {PCFG}",
+    "in-order": f"GenerativeRNNG {NETWORK} {SUBWORDS} --model.network.order in-order {TREEBANK}",
+    "lstm-subwords": f"LSTMLanguageModel {NETWORK} {SUBWORDS} {TREEBANK}",
+    "kneser-ney-subwords": f"KneserNey --model.order 3 --model.subwords 300 {TREEBANK}",
+}
+NOT_PARSERS = ("masked", "lstm", "kneser-ney", "lstm-subwords", "kneser-ney-subwords")
+LANGUAGE_MODELS = ("generative", "gated", "in-order", *NOT_PARSERS[1:])
 
 
 def write(name, value):
@@ -90,13 +104,14 @@ def fit(folder, flags):
     observe.printed("fit", "--model", *f"{flags} {trainer} {device}".split(), "--output", folder)
 
 
-def outputs(name, folder, flags):
+def outputs(name, folder, flags, **options):
     sentences = [line.split() for line in (SYMBOLS if PCFG in flags else TEXT)]
     found = {"sentences": sentences}
     if name not in NOT_PARSERS:
-        found["parser"] = observe.parser_outputs(observe.load_parser(folder), sentences)
+        found["parser"] = observe.parser_outputs(observe.load_parser(folder, **options), sentences)
     if name in LANGUAGE_MODELS:
-        found["language_model"] = observe.language_model_outputs(observe.load_language_model(folder), sentences)
+        model = observe.load_language_model(folder, **options)
+        found["language_model"] = observe.language_model_outputs(model, sentences)
     return found
 
 
@@ -122,10 +137,7 @@ def save_encoders():
 def runs():
     """Train every kind of model, and note what it gives, how it validates, and how it validates after a resume."""
     shutil.rmtree(WORK / "runs", ignore_errors=True)
-    page = shutil.copyfile(CHECKOUT / "docs/variants.md", HERE / "variants.md").read_text()
-    for name, code in re.findall(r"Save it as `(\w+\.py)`:\n\n```python\n(.*?)```", page, re.DOTALL):
-        Path(name).write_text(code)
-    sys.path.insert(0, str(WORK))
+    sys.path.insert(0, str(HERE / "variants"))
     save_encoders()
     expected = {}
     for name, flags in MODELS.items():
@@ -142,29 +154,16 @@ def runs():
         checkpoint = f"{resumed}/checkpoints/last.ckpt"
         expected[run]["resumed_steps"] = torch.load(checkpoint)["global_step"]
         expected[run]["resumed_loss"] = observe.validation_figures(resumed, "--ckpt_path", checkpoint)["val_loss"]
-    for name in ("models", "cache"):
-        shutil.copytree(name, HERE / name, dirs_exist_ok=True)
+    shutil.copytree("models", HERE / "models", dirs_exist_ok=True)
     write("outputs.json", expected)
 
 
 def others():
-    """Store pickles, a spaCy pipeline with a parsed document, and a table cell's record."""
+    """Store a spaCy pipeline with a parsed document, and a table cell's record."""
     import spacy
 
     import chartless.integrations.spacy_component
     from chartless.reproduce.records import Records
-
-    parser = observe.load_parser("models/roberta")
-    stored = {
-        "parser": parser,
-        "rnng": chartless.Parser.from_pretrained("models/gated", search=chartless.SearchOptions(beam=7, word_beam=2)),
-        "constraints": chartless.Constraints(required=[(1, 3, "NP")], forbidden=[(2, 4)]),
-        "sentences": parser.split_text("Owls hunt small mice. Yes"),
-        "parses": parser.parse_text("Owls hunt small mice. Yes"),
-        "chart": parser.span_chart(TEXT[0].split()),
-        "trees": list(chartless.read_trees("train.trees")),
-    }
-    (HERE / "objects.pickle").write_bytes(pickle.dumps(stored))
 
     nlp = spacy.blank("xx")
     nlp.add_pipe("chartless", config={"model": "models/roberta", "precision": "fp32", "device": "cpu"})
@@ -176,42 +175,54 @@ def others():
     Records(HERE / "results/cpu").write("copy-gate-100", 0, [], origin, dict.fromkeys(figures, 12.25))
 
 
-def interface():
-    """Store the public names with their arguments, the commands with their flags, and the config keys."""
-    from chartless.commands.main import _COMMANDS
-    from chartless.configs import shipped_names
-
-    manual = "\n".join(page.read_text() for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")))
-    names = {}
-    for package in observe.PACKAGES:
-        for name in importlib.import_module(package).__all__:
-            value = observe.public(path := f"{package}.{name}")
-            own = [each for each in getattr(value, "__mro__", ()) if each.__module__.startswith("chartless")]
-            members = {member for each in own for member in vars(each) if not member.startswith("_")}
-            if package != "chartless":
-                # Most methods of these classes are hooks for Lightning or for each other. The manual names the rest.
-                inherited = [each for each in value.__mro__ if each not in own]
-                members = {each for each in members if re.search(rf"`{each}[`(]|\.{each}\(", manual)}
-                members = {each for each in members if callable(getattr(value, each))}
-                members -= {member for each in inherited for member in vars(each)}
-            members -= set(getattr(value, "__dataclass_fields__", ()))
-            names[path] = observe.describe(value, sorted(members)) | {"module": value.__module__}
-    write("names.json", names)
-    commands = [*_COMMANDS, "grammar new", "grammar info", "grammar sample"]
-    write("flags.json", {command: observe.flags_of(*command.split()) for command in commands})
-    classes = {path.rpartition(".")[2]: observe.public(path) for path in names}
-    modules = [name for name, each in classes.items() if hasattr(each, "training_step") and name != "ParserModule"]
-    flags = [*(f"--model={name}" for name in modules), "--data=PCFGDataModule"]
-    write("configs.json", {"shipped": list(shipped_names())} | {flag: observe.config_of(flag) for flag in flags})
+def earlier_format(version, flags, sentences, *export):
+    """Store one model beside this folder, with the trees that it gives."""
+    shutil.rmtree(run := f"runs/format-{version}", ignore_errors=True)
+    fit(run, flags)
+    if export:
+        observe.printed("export", run, run := f"{run}-exported", *export)
+    shutil.copytree(run if export else f"{run}/model", HERE.with_name(f"format-{version}"), dirs_exist_ok=True)
+    trees = observe.load_parser(run).parse([line.split() for line in sentences])
+    HERE.with_name(f"format-{version}.trees").write_text("".join(f"{tree}\n" for tree in trees))
 
 
 def format_2():
-    """Store a model of format 2, the first to have the transformer variants and grammars."""
-    shutil.rmtree("runs/format-2", ignore_errors=True)
-    fit("runs/format-2", f"SharedLayers {ENCODER} {HEAD} {DEEPER} {PCFG}")
-    shutil.copytree("runs/format-2/model", HERE.with_name("format-2"), dirs_exist_ok=True)
-    trees = observe.load_parser("runs/format-2").parse([line.split() for line in SYMBOLS])
-    HERE.with_name("format-2.trees").write_text("".join(f"{tree}\n" for tree in trees))
+    """Format 2 was the first to have the transformer variants and grammars."""
+    earlier_format(2, f"SharedLayers {ENCODER} {HEAD} {DEEPER} {PCFG}", SYMBOLS)
+
+
+def format_5():
+    """Format 5 added the checksum, 8-bit weights and `head.capitals`."""
+    earlier_format(5, f"SpanClassifier {BERT} --model.head.capitals true {TREEBANK}", TEXT, "--int8")
+
+
+class Terminate(Callback):
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step == 10:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+def format_6():
+    """Store a model of each new kind, and a run with dropout that SIGTERM stopped in the middle of its fourth epoch."""
+    shutil.rmtree("runs", ignore_errors=True)
+    expected = json.loads((HERE / "outputs.json").read_text())
+    for name, flags in FORMAT_6.items():
+        fit(f"runs/{name}", flags)
+        shutil.copytree(f"runs/{name}/model", HERE / "models" / name, dirs_exist_ok=True)
+        search = {"search": chartless.SearchOptions(beam=100)} if name == "in-order" else {}
+        expected[f"models/{name}"] = outputs(name, f"runs/{name}", flags, **search)
+    write("outputs.json", expected)
+
+    flags = f"SpanClassifier {BERT} {TREEBANK} --data.batch_tokens 30 --model.encoder.dropout 0.1"
+    flags += " --model.optimizer.schedule linear --trainer.max_epochs 8 --trainer.log_every_n_steps 2"
+    command = ["fit", "--model", *flags.split(), "--trainer.accelerator=cpu", "--trainer.precision=32-true"]
+    observe.printed(*command, "--output", "runs/whole")
+    assert main([*command, "--output", "runs/stopped", "--trainer.callbacks=__main__.Terminate"]) == 143
+    kept = shutil.copytree("runs/stopped", HERE / "stopped", dirs_exist_ok=True)
+    config = yaml.safe_load((kept / "config.yaml").read_text().replace(f"{WORK}/", ""))
+    config["trainer"]["callbacks"] = None
+    (kept / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    shutil.copyfile("runs/whole/metrics.csv", HERE / "stopped-uninterrupted.csv")
 
 
 if __name__ == "__main__":
