@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from chartless import LanguageModel, score_syntaxgym
-from chartless.experiments.anybody import anybody_pairs
+from chartless.experiments.negative_polarity import anybody_pairs
 from chartless.experiments.pair_files import Pair, read_pairs
 from chartless.experiments.pairs import credit, judge
 from chartless.experiments.reproduce.grids import Grid

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chartless import InputError, LanguageModel, score_syntaxgym
-from chartless.experiments.formulas import Formula
 from chartless.experiments.syntaxgym import CIRCUITS
+from chartless.experiments.syntaxgym_predictions import Formula
 from chartless.models.storage import save_model
 from support import SHARED
 from trigrams import trigram_model

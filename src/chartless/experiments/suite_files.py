@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chartless.errors import InputError
-from chartless.experiments.formulas import Formula
+from chartless.experiments.syntaxgym_predictions import Formula
 from chartless.files import STDIN, Source, is_own_output, source_name
 from chartless.trees.paths import matching_paths, visible_files
 

@@ -6,8 +6,8 @@ from statistics import fmean
 from typing import Any
 
 from chartless.errors import InputError
-from chartless.experiments.formulas import Reference
 from chartless.experiments.suite_files import METRICS, Item, Suite, read_suites
+from chartless.experiments.syntaxgym_predictions import Reference
 from chartless.files import Source
 from chartless.inference.language_model import LanguageModel
 from chartless.inference.regions import Region, score_regions, split_regions

@@ -12,8 +12,8 @@ import torch
 
 from chartless import InputError, LanguageModel, Parser, SearchOptions, read_trees
 from chartless.configs import shipped_names
-from chartless.experiments.anybody import anybody_pairs
 from chartless.experiments.headedness import attention, draw, headedness
+from chartless.experiments.negative_polarity import anybody_pairs
 from chartless.lightning_modules import GenerativeRNNG
 from chartless.models.storage import load_model
 from chartless.pcfg.grammar_files import read_grammar
