@@ -4,6 +4,7 @@ MAX_WORDS = 2_000
 MAX_DEPTH = 5_000
 MAX_LINE = 1_000_000
 MAX_SUBWORDS = 20_000
+MAX_WORD_LENGTH = 1_000
 
 # A grammar of any size loads. These bound the work that is then done with it: see docs/reference/limits.md.
 MAX_CHART_CELLS = 200_000_000

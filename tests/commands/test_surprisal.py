@@ -7,9 +7,12 @@ import math
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from chartless import InputError, LanguageModel
 from chartless.models.storage import save_model
+from rnng_oracle import small_rnng
 from trigrams import trigram_model
 
 MODEL = LanguageModel(trigram_model(), device="cpu")
@@ -57,6 +60,100 @@ def test_a_typed_word_gets_the_sum_of_its_parts():
 def test_the_length_limit_counts_parts():
     with pytest.raises(InputError, match="sentence 2: the sentence has 2,002 words"):
         MODEL.surprisals([["fell"], ["fell,"] * 1_001])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The horse fell. | The horses fall. | Mr. Lee fell.",
+        "The horse fell . | the horses fall . | 5 fell .",
+        "Who fell? | Lee did! | The end",
+        '"The horse fell." | He said so. | "It did," he said.',
+        '" The horse fell . " | He said so . | " It did , " he said .',
+        "`` It fell . '' | He said so . | `` It did . ''",
+        "\u2018It fell.\u2019 | (It did.) | He said so.",
+        "He left the U.S. | The horse did not.",
+        "Mr. Lee met J. Smith of the U.S. Army at 5 p.m. on Monday, e.g. for tea.",
+        '"Why?" Lee asked. | "Stop!" he said. | "No!" | The horse fell.',
+        "1. The horse . . . fell.",
+    ],
+)
+def test_a_text_is_scored_sentence_by_sentence(text):
+    sentences, words = [each.split() for each in text.split("|")], text.replace("|", "").split()
+    assert [len(each.words) for each in MODEL.prepare(words).sentences] == [
+        sum(map(len, MODEL.split(each))) for each in sentences
+    ]
+    assert MODEL.surprisals([words])[0] == pytest.approx(sum(MODEL.surprisals(sentences), []))
+    assert MODEL.perplexity([words]) == pytest.approx(MODEL.perplexity(sentences))
+
+
+@given(st.lists(st.sampled_from("The horse fell. . ? \" '' Mr. U.S. 1. Lee said ... <eos> <s> fell!\" I".split())))
+def test_no_later_word_changes_where_a_sentence_ends(words):
+    whole, *prefixes = MODEL.surprisals([words, *(words[:size] for size in range(len(words)))])
+    assert len(whole) == len(words)
+    for prefix in prefixes:
+        assert prefix == pytest.approx(whole[: len(prefix)], abs=1e-4)
+
+
+def test_a_story_may_be_longer_than_a_sentence_may(cli, saved):
+    story, expected = (
+        "The horse fell. " * 700,
+        [round(each, 4) for each in MODEL.surprisals([["The", "horse", "fell."]])[0]],
+    )
+    line = json.loads(cli("surprisal", saved, "--format=jsonl", stdin=story).out)
+    assert line["surprisals"] == pytest.approx(expected * 700, abs=1e-3)
+    table = as_table([{"story": 1, "word": word} for word in story.split()], ",")
+    scored = pd.read_csv(io.StringIO(cli("surprisal", saved, "--column=word", "--group-by=story", stdin=table).out))
+    assert list(scored.surprisal) == pytest.approx(expected * 700, abs=1e-3)
+    totals = json.loads(cli("perplexity", saved, "--format=json", stdin=story).out)
+    assert (totals["sentences"], totals["words"]) == (700, 2_800)
+
+
+def test_several_sentences_trees_stand_side_by_side():
+    model = LanguageModel(small_rnng(True, "in-order", max_open=3), device="cpu")
+    both, first, second = model.score([["a", "b", "</s>", "b"], ["a", "b"], ["b"]])
+    assert str(both.tree) == f"{str(first.tree)[:-1]} {str(second.tree).removeprefix('(TOP ')}"
+    assert both.log_prob == pytest.approx(first.log_prob + second.log_prob)
+
+
+@pytest.mark.parametrize("tokenized", [False, True])
+@pytest.mark.parametrize("end", ["<eos>", "<EOS>", "</s>", "<|endoftext|>"])
+def test_an_end_token_is_the_sentences_end(end, tokenized):
+    (reading,) = MODEL.score([["The", "horse"]])
+    plain, ending = bits("The horse"), (sum(reading.word_log_probs) - reading.log_prob) / math.log(2)
+    words = ["<s>", "The", "horse", end, "The", f"horse{end}", end]
+    assert MODEL.surprisals([words], tokenized=tokenized)[0] == pytest.approx(
+        [0, *plain, ending, plain[0], plain[1] + ending, 0]
+    )
+    assert MODEL.perplexity([words], tokenized=tokenized) == pytest.approx(MODEL.perplexity([["The", "horse"]]))
+    assert all(MODEL.known(words))
+
+
+def test_a_very_long_word_is_refused_and_fails_alone(cli, saved):
+    result = cli("surprisal", saved, stdin=f"The {'x' * 30_000}\nfell")
+    assert (result.status, result.out.splitlines()[1].split()[:3]) == (1, ["2", "1", "fell"])
+    assert "line 1: word 2 has 30,000 characters, and the limit is 1,000" in result.err
+
+
+def test_the_first_results_come_before_the_input_ends():
+    lines = iter([MODEL.prepare(["The", "horse", "fell."])] * 10_000)
+    assert next(MODEL.stream(lines)).log_prob == pytest.approx(MODEL.score([["The", "horse", "fell."]])[0].log_prob)
+    assert len(list(lines)) > 9_000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        (["surprisal"], "a\nb\n"),
+        (["surprisal", "--column=text", "--group-by=id"], "id,text\n1,a\n2,b\n1,c\n"),
+        (["perplexity"], "a\nb\n"),
+        (["pairs"], "a b\tb a\na c\tc a\n"),
+    ],
+)
+def test_the_progress_bar_goes_to_standard_error(cli, saved, tmp_path, arguments, text):
+    (tmp_path / "input").write_text(text)
+    quiet, shown = (cli(*arguments, saved, tmp_path / "input", *flags) for flags in ([], ["--progress"]))
+    assert (shown.out, "2/2" in shown.err, "2/2" in quiet.err) == (quiet.out, True, False)
 
 
 def test_each_typed_word_has_one_row(cli, saved):

@@ -94,20 +94,21 @@ def test_a_region_combines_its_words_surprisals(tmp_path, metric, combine):
     assert (item["item"], item["predictions"]) == (5, [True])
 
 
-def test_the_score_is_the_mean_of_first_predictions_without_the_unscored_suites(cli, tmp_path):
+def test_the_score_needs_all_predictions_and_leaves_out_the_unscored_suites(cli, tmp_path):
     (tmp_path / "suites").mkdir()
-    for name, formulas in {"mvrr": [RIGHT, WRONG], "mine": [WRONG], "nn-nv-rpl": [RIGHT]}.items():
+    for name, formulas in {"mvrr": [RIGHT, WRONG], "mine": [RIGHT, RIGHT], "nn-nv-rpl": [RIGHT]}.items():
         (tmp_path / "suites" / f"{name}.json").write_text(suite(name, formulas))
     save_model(model := trigram_model(), tmp_path / "model")
     with mock.patch.object(model, "read", wraps=model.read) as read:
         result = score_syntaxgym(LanguageModel(model, device="cpu"), [tmp_path / "suites" / "*.json"])
     assert sum(len(call.args[0].sentences) for call in read.call_args_list) == 2
-    assert (result["score"], result["circuits"]) == (50, {"garden paths": 100})
-    assert (result["suites"]["mvrr"]["predictions"], result["suites"]["mvrr"]["all_predictions"]) == ([100, 0], 0)
+    assert (result["score"], result["circuits"]) == (50, {"garden paths": 0})
+    assert (result["suites"]["mvrr"]["predictions"], result["suites"]["mvrr"]["accuracy"]) == ([100, 0], 0)
     assert score_syntaxgym(MODEL, tmp_path / "suites" / "nn-nv-rpl.json")["score"] == 100
     arguments = "syntaxgym", tmp_path / "model", tmp_path / "suites"
     assert cli(*arguments).out.split()[-2:] == ["2", "50.0"]
-    assert json.loads(cli(*arguments, "--json").out)["suites"]["mine"]["accuracy"] == 0
+    assert json.loads(cli(*arguments, "--json").out)["suites"]["mine"]["accuracy"] == 100
+    assert "3/3" in cli(*arguments, "--progress").err
     assert [json.loads(line)["suite"] for line in cli(*arguments, "--each").out.splitlines()] == list(result["suites"])
 
 

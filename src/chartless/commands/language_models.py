@@ -1,14 +1,27 @@
-"""The options of the commands that search with an RNNG, or use any language model."""
+"""What the commands share that use a language model: their options, their progress bar, and scoring lines."""
 
 import argparse
-from typing import TYPE_CHECKING
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from itertools import tee
+from typing import TYPE_CHECKING, TypeVar
 
+from chartless.commands.lines import Record, is_interactive, json_line, opened
 from chartless.commands.options import add_device, add_model
 from chartless.errors import InputError
+from chartless.files import STDIN, Line, scan_lines, source_name
+from chartless.text.words import split_words
 
 if TYPE_CHECKING:
     from chartless.inference.language_model import LanguageModel
-    from chartless.models.rnng.model import SearchOptions
+    from chartless.inference.split_text import SplitText
+    from chartless.models.rnng.model import Reading, SearchOptions
+
+logger = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
 
 _INCREMENTAL = {
     "particles": (int, "derivations that particle search keeps; more are slower and more accurate (default: 20)"),
@@ -41,6 +54,9 @@ def search_options(options: argparse.Namespace) -> "SearchOptions | None":
 def add_language_model(parser: argparse.ArgumentParser, *, sampling: bool = True) -> None:
     add_model(parser)
     add_device(parser)
+    parser.add_argument(
+        "--progress", action=argparse.BooleanOptionalAction, help="show a progress bar (default: at a terminal)"
+    )
     if sampling:
         parser.add_argument(
             "--decoder",
@@ -71,3 +87,72 @@ def load_language_model(options: argparse.Namespace) -> "LanguageModel":
     if search and model.decoder and (unused := search.unused_by(model.decoder)):
         raise InputError(unused)
     return model
+
+
+def with_progress(
+    items: Iterable[Item], options: argparse.Namespace, unit: str, total: Callable[[], int | None]
+) -> Iterator[Item]:
+    """Pass the items on, flush what the caller prints for each, and show on standard error how many are done."""
+    from tqdm.contrib.logging import tqdm_logging_redirect
+
+    shows = options.progress
+    if shows is None:
+        shows = sys.stderr.isatty() and not ("interactive" in options and is_interactive(options))
+    with tqdm_logging_redirect(
+        total=total() if shows else None,
+        unit=f" {unit}",
+        disable=not shows,
+        smoothing=0,
+        leave=False,
+        loggers=[logging.getLogger("chartless")],
+    ) as bar:
+        for item in items:
+            if sys.stdout.isatty():
+                bar.clear()
+            yield item
+            sys.stdout.flush()
+            # Items come in bursts, and tqdm on its own would draw only the first of each.
+            if not bar.update():
+                bar.refresh()
+
+
+def open_lines(options: argparse.Namespace) -> Iterator[Line]:
+    """Stream the input's lines. A file is opened at once, so that a wrong name is reported before a model loads."""
+    return opened(scan_lines(options.file, options.encoding), options)
+
+
+def score_lines(
+    lines: Iterable[Line],
+    model: "LanguageModel",
+    options: argparse.Namespace,
+    answer: "Callable[[int, list[str], SplitText, Reading], Record]",
+    *,
+    incremental: bool,
+) -> int:
+    """Call `answer` with each line's number, words and scores as soon as they are ready, and return the exit status.
+
+    The format JSONL prints what `answer` returns. A line that cannot be scored is reported, and is not answered.
+    """
+    from chartless.inference.split_text import SplitText
+
+    def prepare(line: Line) -> tuple[Line, SplitText]:
+        try:
+            return line, model.prepare([] if line.problem else split_words(line.text), tokenized=options.tokenized)
+        except InputError as error:
+            return line._replace(problem=str(error)), SplitText()
+
+    def count_lines() -> int | None:
+        is_file = options.file != STDIN and os.path.isfile(options.file)
+        return sum(1 for _ in scan_lines(options.file, options.encoding)) if is_file else None
+
+    (prepared, ahead), status = tee(map(prepare, lines)), 0
+    readings = model.stream((text for _, text in ahead), incremental=incremental, interactive=is_interactive(options))
+    for reading, (line, text) in with_progress(zip(readings, prepared, strict=True), options, "lines", count_lines):
+        if line.problem:
+            record, status = {"error": f"{source_name(options.file)}, line {line.number}: {line.problem}"}, 1
+            logger.error("%s", record["error"])
+        else:
+            record = answer(line.number, split_words(line.text), text, reading)
+        if options.format == "jsonl":
+            print(json_line(record))
+    return status

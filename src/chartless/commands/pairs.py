@@ -6,7 +6,7 @@ import logging
 import os
 from collections import defaultdict
 
-from chartless.commands.language_models import add_language_model, add_tokenized, load_language_model
+from chartless.commands.language_models import add_language_model, add_tokenized, load_language_model, with_progress
 from chartless.commands.lines import json_line
 from chartless.commands.options import add_encoding
 from chartless.experiments.negative_polarity import NAME, anybody_pairs
@@ -48,18 +48,19 @@ def main(command: str, arguments: list[str]) -> int:
     from chartless.experiments.pairs import Verdict, judge, summarise
 
     model = load_language_model(options)
-    verdicts = judge(model, pairs, options.target, tokenized=options.tokenized)
+    judged = zip(pairs, judge(model, pairs, options.target, tokenized=options.tokenized), strict=True)
     if options.target is not None and not model.open_vocabulary and not model.knows(options.target):
         logger.warning("the model lacks the word %r, so these figures are about its class", options.target)
-    figures, grouped = summarise(verdicts), defaultdict[str, list[Verdict]](list)
-    if (unknown := figures["with_unknown_words"]) and not model.open_vocabulary:
-        logger.warning("%d of %d pairs have a word that the model knows only by its class", unknown, len(pairs))
-    for pair, verdict in zip(pairs, verdicts, strict=True):
+    grouped = defaultdict[str, list[Verdict]](list)
+    for pair, verdict in with_progress(judged, options, "pairs", pairs.__len__):
         grouped[pair.group].append(verdict)
         if options.each:
             texts = {"sentence_good": pair.good, "sentence_bad": pair.bad, "group": pair.group}
             scores = {"log_prob_good": verdict.good, "log_prob_bad": verdict.bad}
             print(json_line(texts | scores | {"id": pair.id, "row": pair.row or {}}))
+    figures = summarise([verdict for each in grouped.values() for verdict in each])
+    if (unknown := figures["with_unknown_words"]) and not model.open_vocabulary:
+        logger.warning("%d of %d pairs have a word that the model knows only by its class", unknown, len(pairs))
     groups = {name: summarise(each) for name, each in grouped.items() if name}
     if options.json:
         print(json.dumps(figures | {"groups": groups}))

@@ -1,4 +1,4 @@
-"""Print a language model's perplexity on a text of one sentence a line, as typed or already tokenized.
+"""Print a language model's perplexity on a text with a sentence or several on each line, typed or tokenized.
 
 Perplexity is exp(-log_prob / (words + sentences)), because the model also predicts each sentence's end. Words are
 counted after punctuation and clitics are split off, so "fell." and "fell ." both count as two.
@@ -7,14 +7,23 @@ counted after punctuation and clitics are split off, so "fell." and "fell ." bot
 import argparse
 import math
 from collections import Counter
-from functools import partial
-from itertools import chain
+from typing import TYPE_CHECKING
 
-from chartless.commands.language_models import add_language_model, add_tokenized, load_language_model
-from chartless.commands.lines import Record, add_line_options, print_records, sentence_blocks
+from chartless.commands.language_models import (
+    add_language_model,
+    add_tokenized,
+    load_language_model,
+    open_lines,
+    score_lines,
+)
+from chartless.commands.lines import Record, add_line_options
 from chartless.commands.options import print_figures
 from chartless.errors import InputError
 from chartless.files import source_name
+
+if TYPE_CHECKING:
+    from chartless.inference.split_text import SplitText
+    from chartless.models.rnng.model import Reading
 
 
 def main(command: str, arguments: list[str]) -> int:
@@ -23,22 +32,19 @@ def main(command: str, arguments: list[str]) -> int:
     add_line_options(parser, formats=("text", "json", "jsonl"))
     add_tokenized(parser)
     options = parser.parse_intermixed_args(arguments)
-    blocks, model, totals = sentence_blocks(options), load_language_model(options), Counter[str]()
+    lines, model, totals = open_lines(options), load_language_model(options), Counter[str]()
 
-    def handle(sentences: list[list[str]]) -> list[Record]:
-        records: list[Record] = []
-        split = [list(chain(*model.split(words, tokenized=options.tokenized))) for words in sentences]
-        readings = model.score(split, tokenized=True)
-        for words, parts, (tree, log_prob, _, effective) in zip(sentences, split, readings, strict=True):
-            found = {"log_prob": log_prob} | ({"effective_samples": effective} if effective else {})
-            records.append({"words": words, **found} | ({"tree": str(tree)} if tree else {}) | {"length": len(parts)})
-            if words:
-                unknown = model.known(parts, tokenized=True).count(False)
-                totals.update({"sentences": 1, "words": len(parts), "unknown_words": unknown, **found})
-        return records
+    def answer(number: int, words: list[str], text: "SplitText", reading: "Reading") -> Record:
+        tree, log_prob, _, effective = reading
+        if text.words:
+            unknown = sum(model.known(each.words, tokenized=True).count(False) for each in text.sentences)
+            totals.update(sentences=text.sentence_count, words=len(text.words), unknown_words=unknown)
+            totals.update({"log_prob": log_prob})
+            totals.update({"effective_samples": effective * text.sentence_count} if effective else {})
+        found = {"log_prob": log_prob} | ({"effective_samples": effective} if effective else {})
+        return {"words": words, **found} | ({"tree": str(tree)} if tree else {}) | {"length": len(text.words)}
 
-    check = partial(model.check, tokenized=options.tokenized)
-    status = print_records(blocks, handle, options, check=check, write=lambda *_: None)
+    status = score_lines(lines, model, options, answer, incremental=False)
     if options.format != "jsonl":
         if not totals:
             raise InputError(f"{source_name(options.file)} has no sentence to score")

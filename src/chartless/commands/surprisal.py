@@ -1,18 +1,26 @@
 """Print the surprisal in bits of each word of a text, or of each row of a table. It never depends on later words.
 
-The input is one sentence a line, as typed or already tokenized. With --column it is a table, which is printed again
-with the columns surprisal and known added.
+Each line holds a sentence or several, as typed or already tokenized. With --column the input is a table, which is
+printed again with the columns surprisal and known added.
 """
 
 import argparse
 import json
 import logging
 import sys
-from functools import partial
+from collections import Counter
+from itertools import chain
 from typing import TYPE_CHECKING
 
-from chartless.commands.language_models import add_language_model, add_tokenized, load_language_model
-from chartless.commands.lines import Record, json_line, print_records, sentence_blocks
+from chartless.commands.language_models import (
+    add_language_model,
+    add_tokenized,
+    load_language_model,
+    open_lines,
+    score_lines,
+    with_progress,
+)
+from chartless.commands.lines import Record, json_line
 from chartless.commands.options import add_encoding
 from chartless.errors import InputError
 from chartless.files import STDIN
@@ -22,6 +30,8 @@ from chartless.text.tsv import write_rows
 
 if TYPE_CHECKING:
     from chartless.inference.language_model import LanguageModel
+    from chartless.inference.split_text import SplitText
+    from chartless.models.rnng.model import Reading
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +53,8 @@ def main(command: str, arguments: list[str]) -> int:
         metavar="NAMES",
         action="append",
         default=[],
-        help="the columns that identify a sentence, as in item,condition; rows that agree in them are joined into one "
-        "sentence, in the table's order (default: each row is a sentence)",
+        help="the columns that identify a sentence or a text, as in item,condition; rows that agree in them are joined "
+        "in the table's order (default: each row stands alone)",
     )
     options = parser.parse_intermixed_args(arguments)
     if options.column is None and options.group_by:
@@ -57,27 +67,23 @@ def main(command: str, arguments: list[str]) -> int:
 def _score_lines(options: argparse.Namespace) -> int:
     if format_by_name(options.file):
         logger.warning("each line of %s is read as a sentence; if the file is a table, give --column", options.file)
-    blocks, model, unknown = sentence_blocks(options), load_language_model(options), 0
+    lines, model, unknown = open_lines(options), load_language_model(options), 0
     separator = "," if options.format == "csv" else "\t"
+    from chartless.inference.language_model import word_surprisals
 
-    def handle(sentences: list[list[str]]) -> list[Record]:
+    def answer(number: int, words: list[str], text: "SplitText", reading: "Reading") -> Record:
         nonlocal unknown
-        records: list[Record] = []
-        for words, bits in zip(sentences, model.surprisals(sentences, tokenized=options.tokenized), strict=True):
-            known = model.known(words, tokenized=options.tokenized)
-            unknown += known.count(False)
-            records.append({"words": words, "surprisals": [round(each, 4) for each in bits], "known": known})
-        return records
-
-    def write(number: int, record: Record) -> None:
-        words = enumerate(zip(*(record.get(key, ()) for key in ("words", "surprisals", "known")), strict=True), 1)
-        rows = ((number, position, word, f"{bits:.4f}", _as_cell(known)) for position, (word, bits, known) in words)
-        write_rows(rows, sys.stdout, separator)
+        unknown += text.known.count(False)
+        surprisals = word_surprisals(text, reading)
+        if options.format != "jsonl":
+            cells = enumerate(zip(words, surprisals, text.known, strict=True), 1)
+            rows = ((number, at, word, f"{bits:.4f}", _as_cell(known)) for at, (word, bits, known) in cells)
+            write_rows(rows, sys.stdout, separator)
+        return {"words": words, "surprisals": [round(each, 4) for each in surprisals], "known": text.known}
 
     if options.format != "jsonl":
         write_rows([("sentence", "position", "word", "surprisal", "known")], sys.stdout, separator)
-    check = partial(model.check, tokenized=options.tokenized)
-    status = print_records(blocks, handle, options, check=check, write=write)
+    status = score_lines(lines, model, options, answer, incremental=True)
     _warn_of_classes(model, unknown, "word(s) are outside the vocabulary")
     return status
 
@@ -89,34 +95,34 @@ def _score_table(options: argparse.Namespace) -> int:
     group_by = [find_column(table.columns, name, table.name) for name in names]
     if column in group_by:
         raise InputError(f"--group-by names the columns that identify a sentence, and {column!r} holds its text")
-    from chartless.inference.regions import new_columns, score_rows
+    from chartless.inference.regions import group_rows, new_columns, score_rows
 
     def report(row: Row, cause: str) -> None:
         logger.error("%s: %s", table.place(row), cause)
 
     model, texts = load_language_model(options), _without_missing(rows, column, table)
-    results = score_rows(model, texts, column, group_by, tokenized=options.tokenized, report=report)
+    groups = group_rows(texts, column, group_by, report)
     columns = list(dict.fromkeys([*table.columns, *(name for row in rows for name in row.cells)]))
     added = new_columns(columns)
     if added != new_columns([]):
         logger.warning("the table already has a column surprisal or known, so the new ones are %s and %s", *added)
-    if (style := options.format or table.format) == "jsonl":
-        for row, (bits, known) in zip(rows, results, strict=True):
-            print(json_line(row.cells | dict(zip(added, (bits and round(bits, 4), known), strict=True))))
-    else:
+    style = options.format or table.format
+    separator = "," if style == "csv" else "\t"
+    if style != "jsonl":
         # A column that had no name, like R's row names, gets none here either.
         header = ["" if name == f"Unnamed: {at}" else name for at, name in enumerate(columns)]
-        body = (
-            [
-                *(_as_cell(row.cells.get(name)) for name in columns),
-                "" if bits is None else f"{bits:.4f}",
-                _as_cell(known),
-            ]
-            for row, (bits, known) in zip(rows, results, strict=True)
-        )
-        write_rows([header + added, *body], sys.stdout, "," if style == "csv" else "\t", verbatim=True)
-    _warn_of_classes(model, sum(known is False for _, known in results), "row(s) have a word outside the vocabulary")
-    return int((None, None) in results)
+        write_rows([header + added], sys.stdout, separator, verbatim=True)
+    scores = score_rows(model, texts, column, groups, tokenized=options.tokenized, report=report)
+    ready, counts = with_progress(scores, options, "groups" if group_by else "rows", groups.__len__), Counter[object]()
+    for row, (bits, known) in zip(rows, chain.from_iterable(ready), strict=True):
+        counts[known] += 1
+        if style == "jsonl":
+            print(json_line(row.cells | dict(zip(added, (bits and round(bits, 4), known), strict=True))))
+        else:
+            cells = [*map(row.cells.get, columns), None if bits is None else f"{bits:.4f}", known]
+            write_rows([list(map(_as_cell, cells))], sys.stdout, separator, verbatim=True)
+    _warn_of_classes(model, counts[False], "row(s) have a word outside the vocabulary")
+    return int(counts[None] > 0)
 
 
 def _names_in(text: str, table: Table) -> list[str]:

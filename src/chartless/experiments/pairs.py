@@ -1,13 +1,13 @@
 """How often a language model prefers the acceptable sentence of a minimal pair."""
 
-import math
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain
 from typing import NamedTuple, cast
 
 from chartless.errors import InputError
 from chartless.experiments.pair_files import Pair
 from chartless.inference.language_model import LanguageModel
+from chartless.inference.split_text import SplitText
 from chartless.text.words import split_words
 
 # A smaller difference is a tie. Two sentences that the model cannot tell apart may still differ by rounding.
@@ -24,33 +24,38 @@ class Verdict(NamedTuple):
 
 def judge(
     model: LanguageModel, pairs: Sequence[Pair], target: str | None = None, *, tokenized: bool = False
-) -> list[Verdict]:
-    """Score both sentences whole or, given a `target`, only its last occurrence in each, after the words before it."""
+) -> Iterator[Verdict]:
+    """Score both sentences whole or, given a `target`, only its last occurrence in each, after the words before it.
 
-    def split(text: str) -> list[str]:
-        return list(chain(*model.split(split_words(text) if tokenized else text.split(), tokenized=tokenized)))
+    All the pairs are checked before the first is scored.
+    """
 
-    wanted, sentences = split(target or ""), dict[str, list[str]]()
+    def prepare(text: str) -> SplitText:
+        return model.prepare(split_words(text) if tokenized else text.split(), tokenized=tokenized)
+
+    wanted, texts = list(chain(*prepare(target or "").parts)), list[SplitText]()
     if target is not None and not wanted:
         raise InputError("the target is empty")
     for pair in pairs:
-        for text in (pair.good, pair.bad):
+        for sentence in (pair.good, pair.bad):
             try:
-                sentences[text] = _as_far_as(split(text), wanted)
+                texts.append(prepare(sentence))
+                if not texts[-1].words or (wanted and not _target_end(texts[-1], wanted)):
+                    raise InputError(f"a sentence {f'lacks the word {target!r}' if wanted else 'has no words'}")
             except InputError as error:
                 raise InputError(f"{pair.place}: {error}") from None
-            if not sentences[text]:
-                raise InputError(
-                    f"{pair.place}: a sentence {f'lacks the word {target!r}' if wanted else 'has no words'}"
-                )
-    if wanted:
-        surprisals = model.surprisals(sentences.values(), tokenized=True)
-        log_probs = [-sum(each[-len(wanted) :]) * math.log(2) for each in surprisals]
-    else:
-        log_probs = [cast(float, each.log_prob) for each in model.score(sentences.values(), tokenized=True)]
-    scores = dict(zip(sentences, log_probs, strict=True))
-    known = {text: all(model.known(words, tokenized=True)) for text, words in sentences.items()}
-    return [Verdict(scores[each.good], scores[each.bad], not (known[each.good] and known[each.bad])) for each in pairs]
+
+    def scores() -> Iterator[tuple[float, bool]]:
+        for text, reading in zip(texts, model.stream(texts, incremental=bool(wanted)), strict=True):
+            end = _target_end(text, wanted)
+            own = (reading.word_log_probs or [])[end - len(wanted) : end]
+            # Words after the target do not affect its probability, so they may be unknown.
+            starts = accumulate(map(len, text.parts), initial=0)
+            known = all(known for known, start in zip(text.known, starts, strict=False) if start < end)
+            yield sum(own) if wanted else cast(float, reading.log_prob), known
+
+    both = [scores()] * 2
+    return (Verdict(good[0], bad[0], not (good[1] and bad[1])) for good, bad in zip(*both, strict=True))
 
 
 def credit(verdict: Verdict) -> float:
@@ -70,7 +75,7 @@ def summarise(verdicts: Sequence[Verdict]) -> dict[str, float]:
     }
 
 
-def _as_far_as(words: list[str], target: list[str]) -> list[str]:
-    """Return the words up to the end of the target's last occurrence: all if it is empty, and none if it is absent."""
-    ends = (end for end in range(len(words), 0, -1) if words[max(0, end - len(target)) : end] == target)
-    return words[: next(ends, 0)]
+def _target_end(text: SplitText, target: list[str]) -> int:
+    """Return after how many parts the target's last occurrence ends: all if it is empty, and 0 if it is absent."""
+    parts = list(chain(*text.parts))
+    return next((end for end in range(len(parts), 0, -1) if parts[max(0, end - len(target)) : end] == target), 0)

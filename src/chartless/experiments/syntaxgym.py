@@ -1,7 +1,8 @@
-"""Scoring a language model on SyntaxGym's test suites, as Hu et al. (2020) did."""
+"""Scoring a language model on SyntaxGym's test suites (Gauthier et al. 2020; Hu et al. 2020)."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from statistics import fmean
 from typing import Any
 
@@ -10,7 +11,7 @@ from chartless.experiments.suite_files import METRICS, Item, Suite, read_suites
 from chartless.experiments.syntaxgym_predictions import Reference
 from chartless.files import Source
 from chartless.inference.language_model import LanguageModel
-from chartless.inference.regions import Region, score_regions, split_regions
+from chartless.inference.regions import Region, SplitRegions, score_regions, split_regions
 
 # The 31 suites in Hu et al.'s score, in the six groups that they call circuits.
 CIRCUITS = {
@@ -33,8 +34,8 @@ def score_syntaxgym(
 ) -> dict[str, Any]:
     """Score a language model on test suites in SyntaxGym's JSON format.
 
-    As in Hu et al. (2020), an item is right if its suite's first prediction holds, and the score is the mean of the
-    suites' accuracies. Their suites `fgd-embed3`, `fgd-embed4` and `nn-nv-rpl` count only if no other suite is given.
+    An item is right if all of its suite's predictions hold. As in Hu et al. (2020), the score is the mean of the
+    suites' accuracies, and their suites `fgd-embed3`, `fgd-embed4` and `nn-nv-rpl` count only if no other is given.
 
     Args:
         model: The language model.
@@ -44,33 +45,40 @@ def score_syntaxgym(
     Returns:
         The `score`, the mean accuracy in each of Hu et al.'s `circuits`, and the `suites` by name, all in percent. A
         suite has its `accuracy`, whether it is `in_score`, the accuracy of each of its `predictions` and of
-        `all_predictions` together, and its `items`. An item has its `item` number, whether each of the `predictions`
-        holds, the `surprisals` by condition and region, and whether all its words are `known`.
+        `all_predictions` together, which is the same as `accuracy`, and its `items`. An item has its `item` number,
+        whether each of the `predictions` holds, the `surprisals` by condition and region, and whether all its words
+        are `known`.
 
     Raises:
         InputError: A suite is malformed. The message names the file and the cause.
     """
     suites = read_suites([paths] if isinstance(paths, str | os.PathLike) else paths)
-    return score_suites(model, suites, tokenized=tokenized)
+    items = judge_items(model, suites, tokenized=tokenized)
+    return summarise(
+        {suite.name: suite_result(suite, suites, list(islice(items, len(suite.items)))) for suite in suites}
+    )
 
 
-def score_suites(model: LanguageModel, suites: Sequence[Suite], *, tokenized: bool = False) -> dict[str, Any]:
-    """Do as `score_syntaxgym` does, with suites that have been read."""
-    # All sentences go to the model together, so that one which several suites share is scored once.
-    scored = iter(score_regions(model, [each for suite in suites for each in _sentences(model, suite, tokenized)]))
-    counted = {suite.name for suite in suites} - _UNSCORED or _UNSCORED
-    results: dict[str, dict[str, Any]] = {}
-    for suite in suites:
-        items = [_judge(suite, item, [next(scored) for _ in item.conditions]) for item in suite.items]
-        verdicts = [item["predictions"] for item in items]
-        accuracies = [100 * fmean(column) for column in zip(*verdicts, strict=True)]
-        results[suite.name] = {
-            "accuracy": accuracies[0],
-            "in_score": suite.name in counted,
-            "predictions": accuracies,
-            "all_predictions": 100 * fmean(map(all, verdicts)),
-            "items": items,
-        }
+def judge_items(model: LanguageModel, suites: Sequence[Suite], *, tokenized: bool = False) -> Iterator[dict[str, Any]]:
+    """Stream the results of all the suites' items. Every item is checked before the first is scored."""
+    scored = score_regions(model, [each for suite in suites for each in _sentences(model, suite, tokenized)])
+    return (_judge(suite, item, list(islice(scored, len(item.conditions)))) for suite in suites for item in suite.items)
+
+
+def suite_result(suite: Suite, suites: Sequence[Suite], items: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Return the figures of one of the suites, from the results of its items."""
+    verdicts = [item["predictions"] for item in items]
+    return {
+        "accuracy": 100 * fmean(map(all, verdicts)),
+        "in_score": suite.name not in _UNSCORED or all(each.name in _UNSCORED for each in suites),
+        "predictions": [100 * fmean(column) for column in zip(*verdicts, strict=True)],
+        "all_predictions": 100 * fmean(map(all, verdicts)),
+        "items": items,
+    }
+
+
+def summarise(results: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Return what `score_syntaxgym` does, from each suite's figures by its name."""
     circuits = {
         name: [results[each]["accuracy"] for each in names if each in results] for name, names in CIRCUITS.items()
     }
@@ -81,7 +89,7 @@ def score_suites(model: LanguageModel, suites: Sequence[Suite], *, tokenized: bo
     }
 
 
-def _sentences(model: LanguageModel, suite: Suite, tokenized: bool) -> Iterator[list[list[str]]]:
+def _sentences(model: LanguageModel, suite: Suite, tokenized: bool) -> Iterator[SplitRegions]:
     for item in suite.items:
         for name, regions in item.conditions.items():
             try:

@@ -4,21 +4,30 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
+from statistics import fmean
 from typing import Any, cast
+
+import torch
 
 from chartless.errors import InputError
 from chartless.files import Source
 from chartless.inference.batches import Batcher
 from chartless.inference.hardware import choose_device
 from chartless.inference.regions import score_mappings
+from chartless.inference.split_text import SplitSentence, SplitText, TextSplitter
 from chartless.models.base import Ability, Model
 from chartless.models.rnng.model import Reading, Search, SearchOptions
 from chartless.models.storage import load_model, with_proposal
-from chartless.text.typed_words import WordSplitter
-from chartless.text.words import check_sentence
-from chartless.trees.tree import Tree
+from chartless.text.sentences import blocks_of
+from chartless.trees.tree import Span, Tree
 
 Sentences = Iterable[Sequence[str]]
+Words = tuple[str, ...]
+
+# A word costs a language model more than it costs a parser, so a stream's blocks are so many times as small.
+_BLOCK_DIVISOR = 8
+# A stream remembers so many sentences, because a table often repeats them for each participant.
+_REMEMBERED = 20_000
 
 
 class LanguageModel:
@@ -27,6 +36,9 @@ class LanguageModel:
     A sentence is a list of words, such as `"The horse didn't fall.".split()`. A word with punctuation or a clitic
     attached is split as the model's treebank would split it, and its probability is that of all its parts. Curly and
     straight quotes are alike. With `tokenized=True`, a method takes every word exactly as it is given.
+
+    A list that holds several sentences is scored sentence by sentence. `<eos>` or `</s>` stands for a sentence's end,
+    and `<s>` for its start.
 
     A model with subwords gives every word its own probability. In any other, a word outside the vocabulary gets the
     probability of its whole class, which is too high.
@@ -58,7 +70,7 @@ class LanguageModel:
         self.device, self.tokenization = choose_device(device), model.tokenization
         self.open_vocabulary: bool = model.collator.lexicon.open
         self._model, self._search = model, search
-        self._splitter = WordSplitter(self.tokenization, model.provenance.abbreviations, model.knows)
+        self._splitter = TextSplitter(model)
         self._batcher = Batcher(model, self.device)
 
     @classmethod
@@ -85,27 +97,24 @@ class LanguageModel:
 
     def split(self, words: Sequence[str], *, tokenized: bool = False) -> list[list[str]]:
         """Return the parts that each word of a sentence is scored as, such as `["did", "n't"]` for `didn't`."""
-        check_sentence(words)
-        parts = [[word] for word in words] if tokenized else self._splitter.split(words)
-        self._model.check(list(chain(*parts)))
-        return parts
+        return list(self.prepare(words, tokenized=tokenized).parts)
 
     def check(self, words: Sequence[str], *, tokenized: bool = False) -> None:
         """Raise the `InputError` that scoring this sentence would raise, if any."""
-        self.split(words, tokenized=tokenized)
+        self.prepare(words, tokenized=tokenized)
 
     def knows(self, word: str) -> bool:
         """Tell whether the word, or each of its parts, is in the vocabulary."""
-        return all(map(self._model.knows, self._splitter.split([word])[0]))
+        return self.known([word])[0]
 
     def known(self, words: Sequence[str], *, tokenized: bool = False) -> list[bool]:
         """Tell for each word of a sentence whether all of its parts are in the vocabulary."""
-        return [all(map(self._model.knows, parts)) for parts in self.split(words, tokenized=tokenized)]
+        return list(self.prepare(words, tokenized=tokenized).known)
 
     def surprisals(self, sentences: Sentences, *, tokenized: bool = False) -> list[list[float]]:
         """Return each word's surprisal in bits, `-log2 p(word | the words before it)`. It depends on no later word."""
-        readings = self._read(self._split_each(sentences, tokenized), self._incremental_decoder)
-        return [[abs(value) / math.log(2) for value in each.word_log_probs or ()] for each in readings]
+        texts = self._prepare_each(sentences, tokenized)
+        return list(map(word_surprisals, texts, self._read(texts, self._incremental_decoder, {})))
 
     def surprisal_table(
         self, rows: Iterable[Mapping[str, Any]], column: str, *, group_by: Sequence[str] = (), tokenized: bool = False
@@ -118,8 +127,8 @@ class LanguageModel:
         Args:
             rows: A dict for each row, as from `csv.DictReader` or pandas' `to_dict("records")`.
             column: The column that holds the text: a sentence, a region of one, or a word.
-            group_by: The columns that identify a sentence, such as `["item", "condition"]`. Rows that agree in all of
-                them are joined, in the table's order, into one sentence. By default each row is a sentence.
+            group_by: The columns that identify a sentence or a text, such as `["item", "condition"]`. Rows that agree
+                in all of them are joined, in the table's order, into one text. By default each row stands alone.
             tokenized: Split the text only at spaces.
         """
         return score_mappings(self, rows, column, [group_by] if isinstance(group_by, str) else group_by, tokenized)
@@ -130,18 +139,18 @@ class LanguageModel:
         The tree's leaves are the words' parts. An empty sentence has neither. The decoder `importance` also gives
         `effective_samples`.
         """
-        return self._read(self._split_each(sentences, tokenized), self.decoder)
+        texts = self._prepare_each(sentences, tokenized)
+        return list(map(_by_word, texts, self._read(texts, self.decoder, {})))
 
     def perplexity(self, sentences: Sentences, *, tokenized: bool = False) -> float:
         """Return `exp(-log p(sentences) / n)`, where `n` counts the words after splitting and each sentence's end.
 
         `fell.` and `fell .` both count as two words, so typed and tokenized text have the same perplexity.
         """
-        split = [parts for parts in self._split_each(sentences, tokenized) if parts]
-        if not split:
+        texts = self._prepare_each(sentences, tokenized)
+        if not (count := sum(len(text.words) + text.sentence_count for text in texts)):
             raise InputError("there is no sentence to score")
-        log_prob = sum(cast(float, each.log_prob) for each in self._read(split, self.decoder))
-        return math.exp(-log_prob / sum(1 + sum(map(len, parts)) for parts in split))
+        return math.exp(-sum(each.log_prob or 0 for each in self._read(texts, self.decoder, {})) / count)
 
     def sample(self, count: int, *, seed: int = 0, max_words: int = 200) -> Iterator[Tree]:
         """Stream random sentences with their trees from an RNNG. A sentence is ended when it reaches `max_words`."""
@@ -150,27 +159,77 @@ class LanguageModel:
             raise InputError("the count and the seed must be 0 or more, and max_words positive")
         return self._model.sample(count, seed=seed, max_words=max_words)
 
-    def _split_each(self, sentences: Sentences, tokenized: bool) -> list[list[list[str]]]:
-        split = []
+    def prepare(self, words: Sequence[str], *, tokenized: bool = False) -> SplitText:
+        """Split a list of words into sentences and parts, for `stream`."""
+        return self._splitter.split(words, tokenized=tokenized)
+
+    def stream(
+        self, texts: Iterable[SplitText], *, incremental: bool = False, interactive: bool = False
+    ) -> Iterator[Reading]:
+        """Yield what `score` gives for each text as soon as it is ready, with a `word_log_probs` for every part.
+
+        Args:
+            texts: From `prepare`. They are taken a block at a time, so there may be any number.
+            incremental: Search word by word, as `surprisals` does, even if the model has a proposal.
+            interactive: Answer each text before taking the next.
+        """
+        weight, readings = max(1, _BLOCK_DIVISOR // torch.get_num_threads()), dict[Words, Reading]()
+        blocks = blocks_of(texts, lambda text: weight * (1 + len(text.parts)), starts_small=True)
+        for block in ([text] for text in texts) if interactive else blocks:
+            if len(readings) > _REMEMBERED:
+                readings.clear()
+            yield from self._read(block, self._incremental_decoder if incremental else self.decoder, readings)
+
+    def _prepare_each(self, sentences: Sentences, tokenized: bool) -> list[SplitText]:
+        texts = []
         for number, words in enumerate(sentences, 1):
             try:
-                split.append(self.split(words, tokenized=tokenized))
+                texts.append(self.prepare(words, tokenized=tokenized))
             except InputError as error:
                 raise InputError(f"sentence {number}: {error}") from None
-        return split
+        return texts
 
-    def _read(self, sentences: list[list[list[str]]], decoder: str | None) -> list[Reading]:
-        """Score each distinct sentence once, and give every word the sum of its parts' log-probabilities."""
-        joined = [tuple(chain(*parts)) for parts in sentences]
+    def _read(self, texts: Sequence[SplitText], decoder: str | None, readings: dict[Words, Reading]) -> list[Reading]:
+        """Return each text's reading. The sentences that are not yet among `readings` are scored once, and added."""
         # Sorted, sentences that begin alike fall into one batch, where an RNNG searches their common words only once.
-        distinct = sorted(set(joined))
+        new = sorted({each.words for text in texts for each in text.sentences if each.words not in readings})
         read = partial(self._model.read, search=self._search, decoder=decoder)
-        readings = dict(zip(distinct, self._batcher.map(read, distinct, Reading()), strict=True))
-        return [_by_word(readings[words], parts) for words, parts in zip(joined, sentences, strict=True)]
+        readings.update(zip(new, self._batcher.map(read, new, Reading()), strict=True))
+        return [_joined(text.sentences, [readings[each.words] for each in text.sentences]) for text in texts]
 
 
-def _by_word(reading: Reading, parts: list[list[str]]) -> Reading:
+def word_surprisals(text: SplitText, reading: Reading) -> list[float]:
+    """Return the surprisal in bits of each typed word, from the reading that `LanguageModel.stream` gave."""
+    return [abs(each) / math.log(2) for each in _by_word(text, reading).word_log_probs or ()]
+
+
+def _by_word(text: SplitText, reading: Reading) -> Reading:
+    """Give every typed word the sum of its parts' log-probabilities."""
     if reading.word_log_probs is None:
         return reading
     log_probs = iter(reading.word_log_probs)
-    return reading._replace(word_log_probs=[sum(islice(log_probs, len(each))) for each in parts])
+    return reading._replace(word_log_probs=[sum(islice(log_probs, len(each))) for each in text.parts])
+
+
+def _joined(sentences: Sequence[SplitSentence], readings: Sequence[Reading]) -> Reading:
+    """Return one reading of consecutive sentences. An end token gets the probability that its sentence ends there."""
+    log_probs: list[float] = []
+    for sentence, reading in zip(sentences, readings, strict=True):
+        own = reading.word_log_probs or []
+        end = min(0.0, (reading.log_prob or 0.0) - sum(own))
+        log_probs += [*[0.0] * sentence.is_opened, *own, *[end] * sentence.is_closed]
+    if not (scored := [each for each in readings if each.log_prob is not None]):
+        return Reading(word_log_probs=log_probs or None)
+    sizes = [each.effective_samples for each in scored if each.effective_samples]
+    tree = scored[0].tree and _side_by_side([cast(Tree, each.tree) for each in scored])
+    log_prob = sum(cast(float, each.log_prob) for each in scored)
+    return Reading(tree, log_prob, None, fmean(sizes)) if sizes else Reading(tree, log_prob, log_probs)
+
+
+def _side_by_side(trees: Sequence[Tree]) -> Tree:
+    """Return a tree that has all these trees' phrases under one `TOP`."""
+    words, phrases = list[str](), list[Span]()
+    for tree in trees:
+        phrases += [Span(start + len(words), end + len(words), label) for start, end, label in tree.phrases]
+        words += tree.words
+    return Tree(words, list(chain(*(tree.tags for tree in trees))), phrases)

@@ -3,11 +3,12 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from itertools import chain, count, islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, count, islice, tee
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chartless.errors import InputError
+from chartless.inference.split_text import SplitText
 from chartless.text.columns import find_column
 from chartless.text.tables import Row
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _NEW_COLUMNS = ("surprisal", "known")
+# A row's surprisal and whether the model knows all its words, or `None` twice if its group cannot be scored.
+RowScore = tuple[float, bool] | tuple[None, None]
 
 
 class Region(NamedTuple):
@@ -26,20 +29,30 @@ class Region(NamedTuple):
     known: bool
 
 
-def split_regions(model: "LanguageModel", texts: Sequence[str], *, tokenized: bool = False) -> list[list[str]]:
-    """Return the model's words in each region of one sentence, or raise `InputError` if it cannot score them."""
+class SplitRegions(NamedTuple):
+    """A text that is ready to be scored, and how many typed words each of its regions has."""
+
+    text: SplitText
+    sizes: list[int]
+
+
+def split_regions(model: "LanguageModel", texts: Sequence[str], *, tokenized: bool = False) -> SplitRegions:
+    """Prepare the regions of one text, or raise `InputError` if the model cannot score them."""
     typed = [text.split() for text in texts]
-    parts = iter(model.split(list(chain(*typed)), tokenized=tokenized))
-    return [list(chain(*islice(parts, len(words)))) for words in typed]
+    return SplitRegions(model.prepare(list(chain(*typed)), tokenized=tokenized), list(map(len, typed)))
 
 
-def score_regions(model: "LanguageModel", sentences: Sequence[list[list[str]]]) -> list[list[Region]]:
-    """Score sentences that `split_regions` has split. Each region is conditioned on the regions before it."""
-    scored = model.surprisals([list(chain(*regions)) for regions in sentences], tokenized=True)
-    return [
-        [Region(list(islice(bits, len(words))), all(model.known(words, tokenized=True))) for words in regions]
-        for regions, bits in zip(sentences, map(iter, scored), strict=True)
-    ]
+def score_regions(model: "LanguageModel", texts: Iterable[SplitRegions]) -> Iterator[list[Region]]:
+    """Stream each text's regions. A region is conditioned on the regions before it in its sentence."""
+    texts, ahead = tee(texts)
+    readings = model.stream((each.text for each in ahead), incremental=True)
+    for (text, sizes), reading in zip(texts, readings, strict=True):
+        bits = (abs(each) / math.log(2) for each in reading.word_log_probs or ())
+        parts, known = iter(text.parts), iter(text.known)
+        yield [
+            Region(list(islice(bits, sum(map(len, islice(parts, size))))), all(list(islice(known, size))))
+            for size in sizes
+        ]
 
 
 def new_columns(columns: Collection[object]) -> list[str]:
@@ -66,7 +79,8 @@ def score_mappings(
         raise InputError(f"row {row.number}: {cause}")
 
     table = [Row(number, None, dict(cells)) for number, cells in enumerate(given, 1)]
-    results, names = score_rows(model, table, column, keys, tokenized=tokenized, report=refuse), new_columns(columns)
+    groups, names = group_rows(table, column, keys, refuse), new_columns(columns)
+    results = chain.from_iterable(score_rows(model, table, column, groups, tokenized=tokenized, report=refuse))
     return [row.cells | dict(zip(names, result, strict=True)) for row, result in zip(table, results, strict=True)]
 
 
@@ -74,43 +88,51 @@ def score_rows(
     model: "LanguageModel",
     rows: Sequence[Row],
     column: str,
-    group_by: Sequence[str],
+    groups: Sequence[list[int]],
     *,
     tokenized: bool,
     report: Callable[[Row, str], None],
-) -> list[tuple[float, bool] | tuple[None, None]]:
-    """Return each row's surprisal, and whether the model knows all of its words.
+) -> Iterator[list[RowScore]]:
+    """Score the groups in turn, and yield after each the scores of the rows that are now ready, in the table's order.
 
     Args:
         column: The column that holds the text.
-        group_by: Rows that agree in these columns are one sentence. With none, each row is a sentence.
-        report: Is given the row and the cause when a sentence cannot be scored. All its rows then get `None`.
+        groups: What `group_rows` gives.
+        report: Is given the row and the cause when a group cannot be scored.
     """
-    sentences: dict[tuple[int, ...], list[list[str]]] = {}
-    for members in _groups(rows, group_by, report):
+
+    def prepare(members: list[int]) -> SplitRegions:
         texts, culprit = [], rows[members[0]]
         try:
             for at in members:
                 culprit = rows[at]
                 texts.append(culprit.text(column))
             culprit = rows[members[0]]
-            sentences[tuple(members)] = split_regions(model, texts, tokenized=tokenized)
+            return split_regions(model, texts, tokenized=tokenized)
         except InputError as error:
             report(culprit, str(error))
-    if not group_by and len(sentences) > 2 and all(len(rows[at].text(column).split()) < 2 for (at,) in sentences):
-        logger.warning(
-            "each row has one word and is scored as a whole sentence; to join rows, name columns to group by"
-        )
-    results: list[tuple[float, bool] | tuple[None, None]] = [(None, None)] * len(rows)
-    for scored, regions in zip(sentences, score_regions(model, list(sentences.values())), strict=True):
-        for at, region in zip(scored, regions, strict=True):
-            results[at] = math.fsum(region.surprisals), region.known
-    return results
+            return SplitRegions(SplitText(), [])
+
+    waiting, done = dict[int, RowScore](), 0
+    for members, regions in zip(groups, score_regions(model, map(prepare, groups)), strict=True):
+        scores: list[RowScore] = [(math.fsum(each.surprisals), each.known) for each in regions]
+        waiting.update(zip(members, scores or [(None, None)] * len(members), strict=True))
+        ready = []
+        while done in waiting:
+            ready.append(waiting.pop(done))
+            done += 1
+        yield ready
 
 
-def _groups(rows: Sequence[Row], group_by: Sequence[str], report: Callable[[Row, str], None]) -> list[list[int]]:
-    """Return the indices of each sentence's rows, in the table's order."""
+def group_rows(
+    rows: Sequence[Row], column: str, group_by: Sequence[str], report: Callable[[Row, str], None]
+) -> list[list[int]]:
+    """Return the indices of the rows that agree in the columns `group_by`. With no such column, each row is a group."""
     if not group_by:
+        if len(rows) > 2 and all(len(_key(row.cells.get(column)).split()) < 2 for row in rows):
+            logger.warning(
+                "each row has one word and is scored as a whole sentence; to join rows, name columns to group by"
+            )
         return [[at] for at in range(len(rows))]
     groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for at, row in enumerate(rows):

@@ -10,7 +10,8 @@ import pytest
 import torch
 from hypothesis import given
 
-from chartless import LanguageModel, SearchOptions
+from chartless import InputError, LanguageModel, Parser, SearchOptions
+from chartless.models.rnng import word_layers
 from chartless.models.rnng.batch import WordCollator
 from chartless.models.rnng.kneser_ney import KneserNeyNetwork, NGramOptions
 from chartless.models.rnng.lstm import LSTMNetwork, LSTMOptions
@@ -120,3 +121,18 @@ def test_a_generated_word_is_never_empty_and_always_ends():
     with torch.no_grad():
         model.network.speller.bias[[0, *LEXICON.spell("a")[:1]]] = torch.tensor([50.0, 100])
     assert {word for tree in LanguageModel(model).sample(3, max_words=2) for word in tree.words} == {"a" * 49}
+
+
+@pytest.mark.parametrize("kind", ["rnng", "lstm"])
+def test_long_words_are_scored_in_pieces_with_the_same_result(kind, monkeypatch):
+    model = LanguageModel(small_model(kind), device="cpu")
+    whole = model.surprisals(SENTENCES)
+    monkeypatch.setattr(word_layers, "_SUBWORDS_AT_ONCE", 2)
+    assert model.surprisals(SENTENCES) == [pytest.approx(each, abs=1e-4) for each in whole]
+    with pytest.raises(InputError, match="21 words make more than 20,000 subwords"):
+        model.surprisals([["x" * 1_000] * 21])
+
+
+def test_a_parser_reads_the_end_of_a_very_long_word():
+    words = ["the", "x" * 30_000]
+    assert list(Parser(small_model("rnng"), device="cpu").parse([words])[0].words) == words

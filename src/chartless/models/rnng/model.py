@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from chartless.errors import InputError
+from chartless.limits import MAX_SUBWORDS
 from chartless.models.base import Ability, Blueprint, Description, Model, ScoredTree
 from chartless.models.locations import LEXICONS
 from chartless.models.provenance import Provenance
@@ -62,6 +64,14 @@ class WordModel(Model):
 
     def knows(self, word: str) -> bool:
         return self.collator.lexicon.knows(word)
+
+    def check(self, words: Sequence[str]) -> None:
+        super().check(words)
+        # A character has at most four bytes, so most sentences need not be spelt to be checked.
+        if 4 * sum(map(len, words)) + len(words) > MAX_SUBWORDS:
+            counts = accumulate(len(self.collator.lexicon.encode([word])) for word in words)
+            if any(count > MAX_SUBWORDS for count in counts):
+                raise InputError(f"the sentence's {len(words):,} words make more than {MAX_SUBWORDS:,} subwords")
 
     def _guess_tokenization(self) -> Tokenization:
         lexicon = self.collator.lexicon

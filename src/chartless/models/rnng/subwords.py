@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from chartless.errors import InputError
+from chartless.limits import MAX_WORD_LENGTH
 from chartless.text.words import plain_form
 
 # The space, as byte-level BPE writes it. On its own it has the id 0, and spells the empty word.
@@ -97,9 +98,9 @@ class SubwordLexicon:
         return [subword for word in words for subword in self.spell(word)]
 
     def spell(self, word: str) -> list[int]:
-        """Return the ids of one word's subwords."""
+        """Return the ids of one word's subwords. Of a very long word, only the end is spelt."""
         if (subwords := self._cache.get(word)) is None:
-            subwords = self._tokenizer.encode(f"{_normal_form(word)} ").ids
+            subwords = self._tokenizer.encode(f"{_normal_form(word[-MAX_WORD_LENGTH:])} ").ids
             if self.knows(word):
                 self._cache[word] = subwords
         return subwords

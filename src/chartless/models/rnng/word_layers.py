@@ -19,6 +19,8 @@ _WORD_BANDS = (500, 2_500, 20_000)
 _SUBWORD_BANDS = (256, 1_024, 2_560, 5_120, 16_384)
 # How many of a word's earlier subwords the next one depends on.
 _CONTEXT = 2
+# Outside training, about so many subwords are scored at once, so that long words cannot exhaust the memory.
+_SUBWORDS_AT_ONCE = 4_096
 
 
 def embedding(count: int, width: int) -> nn.Embedding:
@@ -101,6 +103,13 @@ class Speller(nn.Module):
 
     def forward(self, states: Tensor, words: NDArray[np.int64], spellings: Spellings) -> Tensor:
         """Return the log-probability of one word after each state, `(states,)`. `words` are rows of `spellings`."""
+        if self.training or not len(words):
+            return self._log_probs(states, words, spellings)
+        starts = np.flatnonzero(np.diff(spellings.sizes[words].cumsum() // _SUBWORDS_AT_ONCE)) + 1
+        parts = zip(states.tensor_split(starts.tolist()), np.split(words, starts), strict=True)
+        return torch.cat([self._log_probs(*part, spellings) for part in parts])
+
+    def _log_probs(self, states: Tensor, words: NDArray[np.int64], spellings: Spellings) -> Tensor:
         subwords, owners, places = spellings.spell(words)
         later = np.flatnonzero(places)
         steps = np.arange(1, _CONTEXT + 1)
