@@ -11,7 +11,7 @@ import pytest
 
 from chartless import Parse
 from chartless.limits import MAX_WORDS
-from support import DATA
+from support import DATA, cases
 
 CELLS = ["Owls hunt.  Mice\r\nhide.", "", "NA", "Yes; no."]
 CSV = '\ufeffid;Text\r\n007;"Owls hunt.  Mice\r\nhide."\r\n2;\r\n3;NA\r\n;\r\n4;"Yes; no."\r\n'
@@ -102,6 +102,26 @@ def test_prose_is_not_taken_for_a_table(parse):
     assert parse({"a.txt": "Yes, we ran\nNo, we sat\n"}, "a.txt")[2] == ""
 
 
+def test_a_folder_gives_only_its_prose_and_names_the_rest(parse):
+    prose = ["c/a.TXT", "c/b.md", "c/ca01", "c/wsj.0001"]
+    others = [f"c/{number}.json" for number in range(9)] + ["c/desktop.ini", "c/film.srt", "c/run.py", "c/z.7z"]
+    status, records, err = parse(dict.fromkeys(prose + others, "Owls hunt."), "c")
+    assert (status, [record["file"] for record in records]) == (0, prose)
+    assert [name for name in others if name[2:] not in err] == []
+    assert len(parse({}, "c/*.srt")[1]) == 1
+
+
+@pytest.mark.parametrize("paths", [["c"], ["c", "c/sub/b.txt", "./c"], ["c/*"]])
+def test_a_file_is_read_once_however_it_is_linked(parse, paths):
+    parse({"c/sub/b.txt": "Owls hunt.", "far/c.txt": "Mice hide."}, "c")
+    links = {"c/alias": "sub", "c/a.txt": "sub/b.txt", "c/sub/up": "..", "c/sub/top": "../..", "c/z": "../far"}
+    for link, target in links.items():
+        os.symlink(target, link)
+    os.link("c/sub/b.txt", "c/sub/c.txt")
+    status, records, _ = parse({}, *paths)
+    assert (status, sorted(record["text"] for record in records)) == (0, ["Mice hide.", "Owls hunt."])
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -121,3 +141,20 @@ def test_the_progress_bar_goes_to_standard_error_and_ends_full(parse):
     status, records, err = parse({"a.csv": CSV, "b.csv": CSV}, "*.csv", "--column", "text", "--progress")
     assert (status, len(records)) == (0, 10)
     assert re.search(r"100%.* 14\.0/14\.0", err)
+
+
+@cases("real-text.jsonl")
+def test_text_and_tables_as_people_have_them(cli, parse, case, tmp_path):
+    if "text" in case:
+        records = parse({}, stdin=case["text"])[1]
+        found = {"sentences": [record["text"] for record in records], "words": records[0]["words"]}
+        assert all(found[key] == case[key] for key in case.keys() - {"case", "text"})
+        return
+    for name, content in case["files"].items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(content, encoding="utf-8")
+    status, out, err = cli(*case["command"])
+    assert status == case.get("status", 0)
+    assert [text for text in case.get("contains", ()) if text not in out] == []
+    assert [text for text in case.get("lacks", ()) if text in out] == []
+    assert [text for text in case.get("message", ()) if text not in err] == []

@@ -36,7 +36,7 @@ def read(tmp_path_factory):
         (HEADER + ROWS.replace("\nI", f"\n{HEADER}I"), 0),
         (
             "id\tCondition\tBad sentence\tSentence-Good\t\n1\tnumber\tOwls hunts.\tOwls hunt.\n"
-            "2\t\tI runned.\t I ran. \t\t",
+            "2\t\tI runned.\t I ran. \t",
             0,
         ),
         (

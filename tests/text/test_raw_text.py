@@ -1,5 +1,6 @@
 """Running text: words, sentences, offsets, and the style that a model remembers."""
 
+import html
 import json
 import re
 from itertools import count, islice
@@ -22,6 +23,7 @@ from support import DATA, SHARED, assert_well_formed, cases, needs_shared, tiny_
 PIECES = [*"\"'`.?!,:;()[]-/&@ \n\r\t\x1c\x85\xa0\ufeff\u2019\u201c\u201d\u2026\u3002", "''", "\n\n", "n't", "cannot"]
 PIECES += ["Dr", "The", "a", "1", "anti", "http://x.y", "'tis", "e\u0301", "\U0001f989"]
 PIECES += ["1.", "\n- ", "\n# ", "[4]", " . . .", " asked", ":)", "\u2018", "--", "$", "*", "\u200d", "goin'"]
+PIECES += ["_", "**", "&amp;", "&#39;", "&no;", ".--We"]
 ANY_TEXT = st.lists(st.sampled_from(PIECES) | st.characters(), max_size=40).map("".join)
 HYPHENATED = "(S (NP (JJ wild) (HYPH -) (NN type)) (VP (VB s.) (NN Abb.) (NN Abb.) (CD 2)) (. .))"
 
@@ -89,6 +91,25 @@ def test_wrapping_makes_no_list_and_a_missing_space_hides_no_end():
     assert texts("It was late.We left. The count was\n12. Then it fell\n- a lot.") == expected
 
 
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        [
+            "It never came.",
+            "--We walked.",
+            '--"Why?"',
+            "--She did not say!",
+            "\u2014\u201cGo.\u201d",
+            "\u2014Tom went.",
+        ],
+        ["It never came.", "--\nWe walked."],
+        ["It never arrived.", "Customer service shut in 2019.", "Terrible!!", "Never again (ever).", "It's over."],
+    ],
+)
+def test_a_sentence_ends_with_no_space_after_it(sentences):
+    assert texts("".join(sentences)) == sentences
+
+
 @pytest.mark.parametrize("style", ["ptb", "hyphens"])
 @pytest.mark.parametrize("around", ["See {} now", "See {}.", "({})", "[a]({}), b", "<{}>", '"{}"', "{}.[4]"])
 @pytest.mark.parametrize(
@@ -128,6 +149,42 @@ def test_every_character_of_any_text_is_in_one_word_at_its_offset(style, lines, 
         start, end = words.offsets[0][0], words.offsets[-1][1]
         assert words == [text[slice(*each)] for each in words.offsets]
         assert (words.text, words.line) == (text[start:end], 1 + text.count("\n", 0, start))
+
+
+@pytest.mark.parametrize(
+    ("typed", "words", "read"),
+    [
+        ("I _never_ sell _any_body's.", "I _never_ sell _any_body 's .", "I never sell anybody 's ."),
+        ("_Go, Mrs._ Lee, *go on* **now**!", "_Go , Mrs._ Lee , *go on* **now** !", "Go , Mrs. Lee , go on now !"),
+        ("tea &amp; AT&amp;T&nbsp;caf&eacute;", "tea &amp; AT&amp;T caf&eacute;", "tea & AT&T caf\u00e9"),
+        ("&amp;quot;I don&#39;t&#x22;", "&amp;quot; I do n&#39;t &#x22;", '" I do n\'t "'),
+        ('<i>Up</i>\'s <a href="/b?c=1">un<b>real</b></a>,<br>ok', "Up 's un<b>real , ok", "Up 's unreal , ok"),
+        ("2*3*4 a_b ^_^ ___ R&D; <me> a<b c>", *["2 * 3 * 4 a_b ^_^ ___ R&D ; < me > a < b c >"] * 2),
+    ],
+)
+def test_words_stay_as_typed_and_the_model_reads_them_without_markup(typed, words, read):
+    (found,) = SentenceSplitter("ptb").split(typed)
+    assert (found, found.as_trained()) == (words.split(), read.split())
+
+
+@pytest.mark.parametrize("tag", ["<br /><br />", "<BR>", "<br/>\n", "</p><p class='a'>", "&lt;br /&gt;", "</li> <li>"])
+def test_an_html_line_break_ends_a_sentence_and_is_no_word(tag):
+    assert texts(f"{tag}It was superb.{tag}The plot{tag}Thin.{tag}") == ["It was superb.", "The plot", "Thin."]
+
+
+PROSE = ["The", "owl", "don't", "Dr.", "U.S.", "hunts.", "Why?", '"Go."', "(it)", "a&b", "caf\u00e9,", "--", "1.", "<3"]
+
+
+@pytest.mark.parametrize("style", ["ptb", "hyphens"])
+@given(st.lists(st.tuples(st.sampled_from(PROSE), st.sampled_from(["{}", "_{}_", "<em>{}</em>"]), st.booleans())))
+def test_markup_changes_nothing_that_the_model_reads(style, pieces):
+    typed = " ".join(
+        (form if word[0].isalpha() else "{}").format(html.escape(word) if escapes else word)
+        for word, form, escapes in pieces
+    )
+    plain, marked = (list(SentenceSplitter(style).split(each)) for each in (" ".join(p[0] for p in pieces), typed))
+    assert [words.as_trained() for words in marked] == [words.as_trained() for words in plain]
+    assert all(words == [typed[start:end] for start, end in words.offsets] for words in marked)
 
 
 @pytest.mark.parametrize("window", [5, 37, 200])

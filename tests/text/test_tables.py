@@ -92,6 +92,44 @@ def test_stray_quotes_in_a_tsv_are_text(opened, texts):
     assert [row["text"] for row in cells(table)] == texts
 
 
+@pytest.mark.parametrize("width", [1, 2, 4])
+@given(data=st.data())
+def test_a_lone_quote_in_a_tsv_is_a_word(opened, width, data):
+    row = st.lists(st.sampled_from(['"', "a"]), min_size=width, max_size=width)
+    rows = data.draw(st.lists(row, min_size=1, max_size=5))
+    content = "".join("\t".join(each) + "\n" for each in [["text", "b", "c", "d"][:width], *rows])
+    assert [list(row.values()) for row in cells(opened(content, "t.tsv"))] == rows
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"text"\t"note"\n"1"\t"Say \\"go\\", Al."\t""\n"2"\t"No."\t""\n',
+        '"text","note"\r\n"1","Say \\"go\\", Al.",NA\r\n"2","No.",""\r\n',
+        '"text"\n"1"\t"Say \\"go\\", Al."\n"2"\t"No."\n',
+        'text\tnote\n1\tSay "go", Al.\tNA\n2\tNo.\t\n',
+    ],
+)
+def test_the_row_names_that_r_writes_are_a_column_of_their_own(opened, content):
+    rows = cells(opened(content))
+    assert [(row["Unnamed: 0"], row["text"]) for row in rows] == [("1", 'Say "go", Al.'), ("2", "No.")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["id,text\n1,Oh, no.\n2,Ah, yes.\n", "id\ttext\n1\tOh\t\n2\tAh\t\n", '"id","text"\n"1","Oh",\n"2","Ah",\n'],
+)
+def test_rows_that_are_all_too_long_have_no_row_names(opened, content):
+    assert ["has 3 cells" in row.problem for row in opened(content).rows] == [True, True]
+
+
+@pytest.mark.parametrize("end", ["\n", ",\n"])
+def test_a_short_row_gets_a_warning_with_its_line(opened, caplog, end):
+    rows = cells(opened("id,who,text\n1,Ann,Go.\n2,Stop.\n3,Al,\n".replace("\n", end)))
+    assert [row["text"] for row in rows] == ["Go.", "", ""]
+    assert [message.count("line 3: the row has") for message in caplog.messages] == [1]
+
+
 def test_columns_without_a_name_of_their_own_get_one(opened):
     assert cells(opened(",a,a,a.1,Text,text,\n0,1,2,3,4,5,6\n")) == [
         {"Unnamed: 0": "0", "a": "1", "a.2": "2", "a.1": "3", "Text": "4", "text": "5", "Unnamed: 6": "6"}
@@ -102,6 +140,8 @@ def test_columns_without_a_name_of_their_own_get_one(opened):
     ("content", "problem"),
     [
         ("id,text\n1,Oh, no.\n2,fine\n", "3 cells, and the header has 2"),
+        ("id,text,note\n1,Oh, no.,\n2,fine,\n", "4 cells, and the header has 3"),
+        ("id,text,\n1,Oh, no.,\n2,fine,\n", "4 cells, and the header has 3"),
         ('id,text\n1,"Oh no\n2,fine\n', "a quoted cell is not closed"),
         (b'id,text\n1,"caf\xe9\nau lait"\n2,fine\n', "the text is not utf-8"),
         ('{"text": "a",}\n{"text": "fine"}', "one JSON object"),

@@ -12,7 +12,6 @@ from chartless.commands.lines import (
     Record,
     add_stream_options,
     in_blocks,
-    is_interactive,
     opened,
     place_of,
     print_records,
@@ -168,8 +167,7 @@ def _model_and_input(corpus: Corpus, options: argparse.Namespace) -> tuple["Pars
     load = cache(partial(_model, options))
     if len(corpus.files) > 1:
         load()
-    kind: Lines = options.lines or ("paragraphs" if is_interactive(options) and not options.column else "wrapped")
-    sentences = opened(corpus.sentences(cache(lambda: load().splitter(options.tokenization, kind))), options)
+    sentences = opened(corpus.sentences(load), options)
     if options.constrained:
         from chartless.models.spans.decoding.constraints import Constraints
 
@@ -181,7 +179,7 @@ def _model(options: argparse.Namespace) -> "Parser":
     from chartless.inference.parser import Parser
     from chartless.pcfg.grammar_files import read_grammar
 
-    return Parser.from_pretrained(
+    parser = Parser.from_pretrained(
         options.model,
         decoder=options.decoder,
         device=options.device,
@@ -191,6 +189,9 @@ def _model(options: argparse.Namespace) -> "Parser":
         search=search_options(options),
         grammar=None if options.grammar is None else read_grammar(options.grammar, options.encoding),
     )
+    if options.lines:
+        parser.notices.pending.discard("lines")
+    return parser
 
 
 def _json_record(words: list[str], trees: list[Parse], k: int | None) -> Record:

@@ -29,6 +29,7 @@ from chartless.models.storage import (
 )
 from chartless.pcfg.grammar import Grammar
 from chartless.pcfg.grammar_files import read_grammar
+from chartless.text.notices import Notices
 from chartless.text.passages import Lines, SentenceSplitter, TextSentence
 from chartless.text.raw_text import Tokenization
 from chartless.trees.tree import Tree
@@ -99,6 +100,7 @@ class Parser:
         """Build the batcher and the compiled kernels. They depend on the process and its CPU, so are not pickled."""
         model, self._compiled = self._model, None
         self._batcher = Batcher(model, self.device, self._batch_tokens)
+        self.notices = Notices(expects_english=model.provenance.language == "en")
         if self.precision != "bf16" and not why_no_int8(model, self.device):
             self._compiled = compile_model(model, int8=self.precision == "int8")
         if self._compiled is None and self.precision == "int8":
@@ -202,7 +204,7 @@ class Parser:
         """Return the splitter that `split_text` uses. It can also be fed a text line by line."""
         check_choice("tokenization", tokenization := tokenization or self.tokenization, Tokenization)
         check_choice("lines", lines, Lines)
-        return SentenceSplitter(tokenization, lines, self._model.provenance.abbreviations)
+        return SentenceSplitter(tokenization, lines, self._model.provenance.abbreviations, self.notices)
 
     def span_chart(self, words: Sequence[str]) -> SpanChart:
         """Return the probability of every span of one sentence, which can be drawn as a heat map."""
@@ -232,7 +234,7 @@ class Parser:
 
     def __getstate__(self) -> dict[str, Any]:
         # Leave the caches out, so that the fingerprint in `datasets.map` does not depend on what has been parsed.
-        return self.__dict__ | {"_model": pack_model(self._model), "_batcher": None, "_compiled": None}
+        return self.__dict__ | {"_model": pack_model(self._model), "_batcher": None, "_compiled": None, "notices": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         import_user_modules(state["_imports"])

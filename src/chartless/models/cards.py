@@ -11,7 +11,6 @@ from chartless.models.base import Ability, Model
 from chartless.models.locations import CARD, MANIFEST
 from chartless.models.provenance import GRAMMAR
 
-_LANGUAGES = {"craft": "en", "masc": "en", "english-text": "en", "ptb": "en", "icon": "id", "ctb": "zh"}
 _LICENSED = "It is distributed under a licence agreement. Check that yours lets you share a model trained on it."
 _CREDITS = {
     "craft": (
@@ -60,12 +59,10 @@ def model_card(model: Model) -> str:
     origin, family, style = model.provenance, model.family, model.tokenization
     task = "constituency-parsing" if model.can(Ability.PARSE) else "language-modeling"
     corpora = (origin.corpus or "").split("+")
-    languages = {_LANGUAGES.get(name) for name in corpora}
     credits = [_CREDITS.get(name, _UNCREDITED) for name in corpora]
     data = credits[0] if len(credits) == 1 else "several sources:\n\n" + "\n".join(f"- {each}" for each in credits)
-    language = languages.pop() if len(languages) == 1 else None
-    metadata = {"library_name": "chartless", "language": language, "base_model": origin.encoder}
-    rules = "" if style == "spaces" else _ENGLISH if language == "en" else _OTHER_LANGUAGES
+    metadata = {"library_name": "chartless", "language": origin.language, "base_model": origin.encoder}
+    rules = "" if style == "spaces" else _ENGLISH if origin.language == "en" else _OTHER_LANGUAGES
     count = f"{origin.trees:,} trees of " if origin.trees else ""
     encoder = f"\n\nIts encoder comes from `{origin.encoder}`, whose own licence applies too." if origin.encoder else ""
     weights = sum(each.numel() for each in model.network.state_dict().values())

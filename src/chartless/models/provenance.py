@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 AnyModel = TypeVar("AnyModel", bound="Model")
 
+_LANGUAGES = {"craft": "en", "masc": "en", "english-text": "en", "ptb": "en", "icon": "id", "ctb": "zh"}
 GRAMMAR, UNKNOWN_CORPUS = "grammar", "unknown"
 # The stored tokenization of a model that does not know its own.
 _UNKNOWN_TOKENIZATION = "pretokenized"
@@ -40,6 +41,12 @@ class Provenance:
     trees: int | None = None
     encoder: str | None = None
     card: bytes | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def language(self) -> str | None:
+        """The code of the language, such as `en`, if all the training data is known to be in one."""
+        languages = {_LANGUAGES.get(name) for name in (self.corpus or "").split("+")}
+        return languages.pop() if len(languages) == 1 else None
 
     def describe(self) -> dict[str, Any]:
         """Return its part of a model's description."""

@@ -47,6 +47,7 @@ def records(lines: Iterable[Line], separator: str, *, skips_spaces: bool = False
     csv.field_size_limit(max(csv.field_size_limit(), 10 * MAX_LINE))
     source, unread = iter(lines), deque[Line]()
     taken: list[Line] = []
+    width = 0
 
     def take() -> str | None:
         line = unread.popleft() if unread else next(source, None)
@@ -60,8 +61,9 @@ def records(lines: Iterable[Line], separator: str, *, skips_spaces: bool = False
         reader = csv.reader(iter(take, None), delimiter=separator, strict=True, skipinitialspace=skips_spaces)
         try:
             for cells in reader:
-                if separator == "\t" and _are_whole_rows(taken, len(cells)):
+                if '"' in taken[0].text and _are_stray_quotes(taken, separator, len(cells), width):
                     break
+                width = width or len(cells)
                 yield Record(taken[0].number, cells, next((line.problem for line in taken if line.problem), None))
                 taken.clear()
             else:
@@ -76,10 +78,18 @@ def records(lines: Iterable[Line], separator: str, *, skips_spaces: bool = False
         yield Record(number, text.rstrip("\r\n").split(separator), problem)
 
 
-def _are_whole_rows(lines: Sequence[Line], width: int) -> bool:
-    """Tell whether each line of what seemed one record is a full row, so that two stray quotes have paired up."""
+def _are_stray_quotes(lines: Sequence[Line], separator: str, cells: int, width: int) -> bool:
+    """Tell whether quotes that are text have paired up, so that these lines seemed one record of so many `cells`.
+
+    That happens in TSV files, which are often written with no quoting. `width` is the first record's number of cells.
+    """
+    first = lines[0].text.rstrip("\r\n").split(separator)
+    if separator != "\t":
+        return separator == NO_SEPARATOR and first == ['"']
+    if len(first) == width and (cells != width or '"' in first[:-1]):
+        return True
     return (
-        len(lines) > 1 and width > 1 and all(line.text.count("\t") >= width - 1 for line in lines if line.text.strip())
+        len(lines) > 1 and cells > 1 and all(line.text.count("\t") >= cells - 1 for line in lines if line.text.strip())
     )
 
 

@@ -36,6 +36,14 @@ STARTERS = _words(
     "unfortunately unless unlike until was we well were what when where whether which while who why with within "
     "without would yes yesterday yet you your"
 )
+# Words that fill English text, and their like in other languages that are written in ASCII letters.
+COMMONEST = _words("and are be but by from have it not of she that the they this to was were which with you")
+FOREIGN = _words(
+    "af ang att auf av avec bir che com con dan dans das de dei del della dem den der des det di die du een ei ein "
+    "eine el elle en es est et het ich ik il ile ini ist itu ja je jest kwa la las le les los mga mit na ne ng nicht "
+    "nie niet och og oli ovat para pas per por pour que qui sa se sich sie som sont su sur um uma un una und une "
+    "untuk van ve voor von wird ya yang za ze zijn zu"
+)
 # The stems of verbs that report speech, as in `"Why?" Tom asked`.
 _SPEECH_STEMS = (
     "add admit admitt agree announce answer ask bark begg bellow blurt breathe call challenge chuckle complain "

@@ -1,4 +1,4 @@
-"""Regular expressions for tokens that contain punctuation: addresses, citation marks and emoticons."""
+"""Regular expressions for tokens that contain punctuation: addresses, dashes, citation marks and emoticons."""
 
 _IN_ADDRESS = r"""[^\s<>()\[\]{}"\u00ab\u00bb\u2014\u201c\u201d\u2026\u3001\u3002\uff0c]"""
 # A bracket belongs to an address if it is closed there, as in `/wiki/Owl_(bird)`, unless it is a citation mark.
@@ -10,6 +10,7 @@ _HOST = r"(?:[a-z\d][a-z\d-]{0,62}\.){1,6}(?:com|org|net|edu|gov|info|io|[a-z]{2
 _REST = rf"(?:{_IN_ADDRESS}|{_BRACKETED}){{0,2000}}(?:[\w/=+~]|(?<!-)-(?!-)|{_BRACKETED})"
 WEB_ADDRESS = rf"\b(?i:[a-z]{{2,10}}://|www\.|doi:|mailto:){_REST}|(?<![\w.@-]){_HOST}(?:/(?:{_REST})?)?"
 MAIL_ADDRESS = r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,64}(?:\.[\w-]{1,64}){1,8}"
+DASH = r"(?:--++|[\u2013-\u2015]++)"
 
 # What may follow a sentence's period: `[4]`, `[citation needed]`, a dagger, superscript digits, or plain digits that
 # were superscripts before the text lost its formatting.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from chartless.limits import MAX_WORDS
+from chartless.text.notices import Notices
 from chartless.text.raw_text import ATOM, Offsets, Tokenization, as_trained, word_offsets
 from chartless.text.sentence_ends import SentenceEnds
 
@@ -51,7 +52,7 @@ class TextSentence(list[str]):
         self.text, self.line = text[first:end], line + text.count("\n", 0, first)
 
     def as_trained(self) -> list[str]:
-        """Return the words with quotes and dashes spelled as in the model's training data."""
+        """Return the words with no markup, and with quotes and dashes spelled as in the model's training data."""
         first = self.offsets[0][0] if self.offsets else 0
         return as_trained(self.text, ((start - first, end - first) for start, end in self.offsets), self._tokenization)
 
@@ -63,9 +64,17 @@ class SentenceSplitter:
         tokenization: How to split a sentence into words.
         lines: What a line of the text is: part of a wrapped paragraph, a whole paragraph, or one sentence.
         abbreviations: Words besides the usual English ones whose period need not end a sentence.
+        notices: Is shown each whole text that `split` is given.
     """
 
-    def __init__(self, tokenization: Tokenization, lines: Lines = "wrapped", abbreviations: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        tokenization: Tokenization,
+        lines: Lines = "wrapped",
+        abbreviations: Iterable[str] = (),
+        notices: Notices | None = None,
+    ) -> None:
+        self._notices = notices
         self.tokenization, self.lines, self._sentence_ends = tokenization, lines, SentenceEnds(abbreviations)
         self.restart()
 
@@ -78,6 +87,8 @@ class SentenceSplitter:
     def split(self, text: str) -> Iterator[TextSentence]:
         """Yield the sentences of a whole text."""
         self.restart()
+        if self._notices:
+            self._notices.check(text, is_wrapped=self.lines == "wrapped")
         for line in text.removesuffix("\n").split("\n") if text else ():
             yield from self.feed(line)
         yield from self.finish()

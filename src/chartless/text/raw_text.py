@@ -6,7 +6,8 @@ from functools import cache
 from typing import Any, Literal
 
 from chartless.text.english import STARTERS, Abbreviations
-from chartless.text.marks import CITATION, EMOTICON, MAIL_ADDRESS, WEB_ADDRESS
+from chartless.text.marks import CITATION, DASH, EMOTICON, MAIL_ADDRESS, WEB_ADDRESS
+from chartless.text.markup import plain_word, without_markup
 
 # `ptb` keeps hyphenated words whole, `hyphens` splits them as newer treebanks do, and `spaces` splits only at spaces.
 Tokenization = Literal["ptb", "hyphens", "spaces"]
@@ -41,9 +42,9 @@ _INNER_CLITIC = re.compile(rf"(?<=\w){_CLITIC}(?={_CLITIC}{{1,3}}\b)", re.IGNORE
 # In `goin'` the apostrophe is part of the word, unless it closes a quotation.
 _DROPPED_LETTER = re.compile(r"\b(?:\w{2,30}in|an|o|ol)['\u2019](?!\w)")
 _OPENING_QUOTE = re.compile(r"(?<![\w.,?!])['`\u2018](?=\w)")
-# NLTK splits off a period only at the very end. It misses one before a quote, a citation mark or another sentence.
+# NLTK splits off a period only at the very end. It misses one before a quote, a dash, a citation or a sentence.
 _INNER_PERIOD = re.compile(
-    rf"""(?<![\w.])([\w.]*\w)\.(?=["'\u2019\u201d*_]|{CITATION}| ?(?:{EMOTICON})"""
+    rf"""(?<![\w.])([\w.]*\w)\.(?=["'\u2019\u201d*_]|{DASH}|{CITATION}| ?(?:{EMOTICON})"""
     r"|(?<=\w\w\.) (?P<next>[A-Z][a-z]*)\b(?!\.))"
 )
 _ABBREVIATIONS = Abbreviations()
@@ -70,25 +71,31 @@ def tokenize(sentence: str, tokenization: Tokenization = "ptb") -> list[str]:
 
 
 def as_trained(sentence: str, offsets: Iterable[Offsets], tokenization: Tokenization) -> list[str]:
-    """Return the words at these offsets, with quotes and dashes as the treebanks of that style spell them."""
+    """Return the words at these offsets, with no markup, and with quotes and dashes spelled as in that style."""
     if tokenization == "spaces":
         return [sentence[start:end] for start, end in offsets]
     words = []
     for start, end in offsets:
-        word = sentence[start:end]
-        if word == "\u2018" or (word == "'" and _OPENING_QUOTE.match(sentence, start)):
+        word = plain_word(sentence[start:end])
+        before, after = sentence[start - 1 : start], sentence[end : end + 1]
+        if word == "\u2018" or (word == "'" and _OPENING_QUOTE.match(f"{before}'{after}", len(before))):
             word = "`"
-        elif word == "\u2013" and sentence[start - 1 : start].isspace():
+        elif word == "\u2013" and before.isspace():
             word = "--"
         words.append(word.translate(_AS_TRAINED[tokenization]))
     return words
 
 
 def word_offsets(sentence: str, tokenization: Tokenization) -> list[Offsets]:
-    """Return the start and end of each word. Every character that is not whitespace belongs to exactly one word."""
-    atoms = [match.span() for match in ATOM.finditer(sentence)]
+    """Return the start and end of each word. All but whitespace and HTML tags belongs to exactly one word."""
     if tokenization == "spaces":
-        return atoms
+        return [match.span() for match in ATOM.finditer(sentence)]
+    plain = without_markup(sentence)
+    return [(plain.starts[start], plain.ends[end - 1]) for start, end in _plain_offsets(plain.text, tokenization)]
+
+
+def _plain_offsets(sentence: str, tokenization: Tokenization) -> Iterator[Offsets]:
+    atoms = [match.span() for match in ATOM.finditer(sentence)]
     # NLTK tokenizes a masked copy, in which letters replace whatever it must not split or rewrite. The lengths of its
     # tokens then say where to cut the original.
     masked = _WHOLE.sub(_as_letters, " ".join(sentence[start:end] for start, end in atoms))
@@ -98,9 +105,9 @@ def word_offsets(sentence: str, tokenization: Tokenization) -> list[Offsets]:
     masked = _APART.sub(lambda match: f" {_as_letters(match)} ", _INNER_PERIOD.sub(_with_period_apart, masked))
     masked = _INNER_CLITIC.sub(r"\g<0> ", masked).replace('"', "\u201d")
     if tokenization == "ptb":
-        return list(_cut(atoms, map(len, _penn_rules().tokenize(masked))))
+        return _cut(atoms, map(len, _penn_rules().tokenize(masked)))
     masked = _CITATIONS.sub(lambda match: match.group().replace(",", ";"), _BOUND.sub(_as_letters, masked))
-    return list(_cut(atoms, (len(piece) for word in _penn_rules().tokenize(masked) for piece in _PIECES.findall(word))))
+    return _cut(atoms, (len(piece) for word in _penn_rules().tokenize(masked) for piece in _PIECES.findall(word)))
 
 
 def recognise_tokenization(sentences: Iterable[Sequence[str]]) -> Tokenization:

@@ -10,16 +10,24 @@ from typing import NamedTuple
 
 from chartless.text.english import BEFORE_NUMBERS, DOTTED, INTRODUCERS, SPEECH_VERBS, STARTERS, Abbreviations
 from chartless.text.list_items import NUMBER, is_next, item_boundaries
-from chartless.text.marks import CITATION, EMOTICON, WEB_ADDRESS
+from chartless.text.marks import CITATION, DASH, EMOTICON, WEB_ADDRESS
+from chartless.text.markup import PARAGRAPH_BREAK, without_markup
 
 _QUOTES = "\"'\u00ab\u00bb\u2018\u2019\u201c\u201d"
 # A place where a sentence may end: its `stop`, and the `tail` of quotes, brackets and marks that still belong to it.
 _CANDIDATE = re.compile(
     r"(?<![.?!\u2026])(?P<stop>[.?!\u2026]++(?:\s{1,2}\.++(?![\w/]))*+)"
     rf"(?P<tail>(?:{CITATION}|[{_QUOTES})\]}}*_]| (?:''|[\u00bb\u201d)\]])(?!\w)| ?(?:{EMOTICON})"
+    rf"|{DASH}(?=[{_QUOTES}]\s)"
     r"| \[\d[\d,\-\u2013 ]{0,20}\](?= [A-Z]|\Z))*+)"
     # The space after a sentence is sometimes left out.
-    r"(?:(?=\s)|(?<=[a-z]{2}[.?!])(?=[A-Z][a-z]*[ ,]))"
+    r"(?:(?=\s)|(?:(?<=[.?!])|(?<=[.?!][\"\u201d)]))(?=[A-Z][a-z]*+(?:[\s,'\u2019!?]|\.(?!\w)|\Z)))"
+)
+# Older books put a dash where the space between two sentences would be: `It never came.--We walked.`
+_DASH_FOR_SPACE = re.compile(
+    rf"((?<!\.\w)[.?!][{_QUOTES})\]]{{0,3}})({DASH})(?=\s*[{_QUOTES}(\[]*[^\W\d_a-z])"
+    # A name that ends the paragraph is the author of the quotation before it.
+    rf"(?! ?(?:[A-Z][\w.]*+ ){{0,3}}[A-Z]\w*+(?:\s*+\Z|\s*?\n *[\r\n{_QUOTES}]))"
 )
 _ADDRESS = re.compile(WEB_ADDRESS)
 _LAST_WORD = re.compile(r"(?<![\w.'\u2019-])[\w.'\u2019-]*\Z")
@@ -53,8 +61,9 @@ _LABEL = re.compile(r"\s+(?:(?:[IVX]{2,5}|[B-HJ-Z])\b(?![.'\u2019-]\w)|[A-Z][a-z
 _COUNTED = re.compile(r"\s+[\d,]+\s+(?:people|percent|was|[a-z]{3,}s)\b")
 _NOT_A_STOP = re.compile(r"[?!]|\.(?!\w)")
 _OPENING = re.compile(rf"(?<!\S)[{_QUOTES}`(\[*_]+")
-# The full stops of other scripts, which Punkt does not know.
-_OTHER_ENDS = re.compile("[\u3002\uff01\uff1f\u0964\u061f]+[\u300d\u300f\uff09\u201d]*")
+# The full stops of other scripts, which Punkt does not know, and the ends of HTML's paragraphs.
+_OTHER_ENDS = re.compile(f"[\u3002\uff01\uff1f\u0964\u061f]+[\u300d\u300f\uff09\u201d]*|{PARAGRAPH_BREAK}+")
+_NAME_ENDINGS = ("Com", "Doc", "Edu", "Exe", "Gov", "Html", "Net", "Org", "Pdf", "Txt")
 # How many characters on each side of a candidate the rules look at.
 _CONTEXT = 250
 # A longer word before a period is not taken for an unknown abbreviation.
@@ -108,8 +117,13 @@ class SentenceEnds:
         parameters.abbrev_types = self._abbreviations = Abbreviations(abbreviations)
         self._punkt = PunktSentenceTokenizer(parameters)
 
-    def __call__(self, text: str) -> list[int]:
+    def __call__(self, typed: str) -> list[int]:
         """Return the offsets at which the sentences end, in ascending order. The last is the end of the text."""
+        plain = without_markup(typed)
+        return [*(plain.ends[end - 1] for end in self._inner_ends(plain.text)), len(typed)]
+
+    def _inner_ends(self, text: str) -> list[int]:
+        text = _DASH_FOR_SPACE.sub(lambda match: match[1] + " " * len(match[2]), text)
         text = _ADDRESS.sub(lambda match: "X" * len(match.group()), text.replace("\ufeff", " "))
         matches = list(_CANDIDATE.finditer(text))
         proposed = self._proposed(text, matches)
@@ -127,7 +141,7 @@ class SentenceEnds:
                 opening, start = candidate.opening, _skip_space(text, match.end())
         # Whitespace alone is no sentence, so of the ends with nothing visible between them only the first is kept.
         first, distinct = _skip_space(text, 0), {_skip_space(text, end): end for end in sorted(ends, reverse=True)}
-        return [*sorted(end for following, end in distinct.items() if first < following < len(text)), len(text)]
+        return sorted(end for following, end in distinct.items() if first < following < len(text))
 
     def _proposed(self, text: str, matches: list[re.Match[str]]) -> set[int]:
         """Return where the stops are at which Punkt ends a sentence.
@@ -150,8 +164,8 @@ class SentenceEnds:
         _, before, word, stop, tail, after, following = candidate
         if not before or _is_inside_sentence(candidate):
             return False
-        if not (tail or after[0].isspace()):
-            return candidate.precedes_starter and word.lower() not in self._abbreviations
+        if not after[0].isspace():
+            return not (stop == "." and self._is_abbreviation(word.lower())) and _lacks_a_space(candidate)
         if "?" not in stop and "!" not in stop and stop != ".":
             # "I" is capitalised anywhere, so it ends an ellipsis's sentence only if there is a fourth period.
             return following[:1].isupper() and (following != "I" or stop.count(".") > 3)
@@ -220,6 +234,16 @@ def _is_inside_sentence(candidate: _Candidate) -> bool:
             return speaker["verb"] in ("said", "says", "say") and speaker["rest"].startswith(".")
         return not _OWN_OBJECT.match(speaker["rest"])
     return bool(_ATTRIBUTION.match(after))
+
+
+def _lacks_a_space(candidate: _Candidate) -> bool:
+    """Tell `arrived.Customer` from an ellipsis, a list's `1.Open`, and names like `Amazon.Com` or `java.util.List`."""
+    _, before, word, stop, _, _, following = candidate
+    if ".." in stop or "\u2026" in stop or before[-1].isspace() or before.rpartition("\n")[2].strip().isdecimal():
+        return False
+    is_name = "." in word or _lacks_vowels(word) or len(following) < 3 or following in _NAME_ENDINGS
+    is_name |= word.isdecimal() and len(word) < 3
+    return candidate.precedes_starter or not is_name
 
 
 def _goes_on_in_lower_case(candidate: _Candidate) -> bool:

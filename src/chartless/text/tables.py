@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from chartless.errors import InputError, first_line
 from chartless.files import STDIN, Line, Source, scan_lines, source_name
 from chartless.text.columns import NoColumnError, Wanted, distinct_names, find_column, matching_names, name_columns
-from chartless.text.delimited import NO_SEPARATOR, Header, Record, find_header, records
+from chartless.text.delimited import NO_SEPARATOR, SEPARATORS, Header, Record, find_header, records
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ _SUFFIXES: dict[str, TableFormat] = {
 }
 # The header, or the keys of JSON objects, are looked for in this many lines.
 _TOP_LINES = 50
+_MOST_WARNINGS = 20
 _PARQUET_BATCH_ROWS = 1_024
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|\}|$)|\s*\[\s*$')
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -132,18 +133,39 @@ def table_of_lines(lines: Iterable[Line], source: Source, *wanted: Wanted) -> Ta
     header = header or find_header(top, lambda row: row.filled > 1) or find_header(top, lambda row: True)
     if header is None:
         raise InputError(f"{name}: the table is empty")
-    columns = distinct_names(header.record.cells)
     if problem := header.record.problem or (first.problem if "\x00" in first.text else None):
         raise InputError(f"{name}, line {header.record.line}: {problem}")
     found = [find_column(header.record.cells, each, name).strip() for each in wanted]
     _check_titles(header, name)
-    separator = header.separator
+    separator, top = header.separator, top[header.record.line - 1 :]
+    lines = chain(top, lines)
+    candidates = SEPARATORS if separator == NO_SEPARATOR else "" if header.skips_spaces else separator
+    if after_names := next((each for each in candidates if _has_row_names(top, each)), None):
+        logger.warning("%s: the header is one cell short, so each row's first cell is read as R's row name", name)
+        separator, lines = after_names, map(_with_doubled_quotes, lines)
+    below = records(lines, separator, skips_spaces=header.skips_spaces)
+    names = [""] * bool(after_names) + next(below).cells
+    rows = _delimited_rows(below, names, name)
     if separator == NO_SEPARATOR:
         separator = "\t" if format_by_name(source) == "tsv" else ","
-    below = records(chain(top[header.record.line - 1 :], lines), header.separator, skips_spaces=header.skips_spaces)
-    return Table(
-        name, "tsv" if separator == "\t" else "csv", columns, found, _delimited_rows(below, columns), separator
-    )
+    return Table(name, "tsv" if separator == "\t" else "csv", distinct_names(names), found, rows, separator)
+
+
+def _has_row_names(top: Sequence[Line], separator: str) -> bool:
+    """Tell whether R's write.table wrote these lines. It starts each row with a name, which the header has no cell for.
+
+    Rows can also be too long by mistake, so the names must be quoted as R quotes them, or else be numbers before a tab.
+    """
+    header, *rows = records(map(_with_doubled_quotes, top), separator)
+    name = re.compile(rf'"[^"]+"{re.escape(separator)}' if top[0].text.startswith('"') else r"\d+\t")
+    longer = [row for row in rows if len(row.cells) == len(header.cells) + 1 and '"' not in row.cells[0]]
+    named = list(filter(name.match, (top[row.line - header.line].text.rstrip("\r\n") for row in longer)))
+    return 2 * len(named) > sum(row.filled > 0 for row in rows) and not all(text.endswith(separator) for text in named)
+
+
+def _with_doubled_quotes(line: Line) -> Line:
+    """R's write.table puts a backslash before a quote in a cell, where a spreadsheet writes the quote twice."""
+    return line._replace(text=line.text.replace('\\"', '""'))
 
 
 def _is_filler(text: str) -> bool:
@@ -165,24 +187,31 @@ def _check_titles(header: Header, name: str) -> None:
         )
 
 
-def _delimited_rows(found: Iterator[Record], columns: list[str]) -> Iterator[Row]:
-    header, number, width = next(found).cells, 0, len(columns)
+def _delimited_rows(found: Iterator[Record], header: list[str], name: str) -> Iterator[Row]:
+    columns, number, short_rows, width = distinct_names(header), 0, 0, len(header)
     # A separator at the end of each line is no column, unless a row has something there.
-    named = max(at for at, cell in enumerate(header, 1) if cell.strip())
+    named = least = max(at for at, cell in enumerate(header, 1) if cell.strip())
+    repeats = [header] if header[0] else [header, header[1:]]
     for line, cells, problem in found:
         # Joining files repeats their header. In a table of one column, `""` is an empty cell and not an empty row.
-        is_skipped = _is_filler("".join(cells)) or (cells == header and named > 1)
+        is_skipped = _is_filler("".join(cells)) or (cells in repeats and named > 1)
         if is_skipped and not problem and not (width == 1 and cells == [""]):
             continue
+        # Empty cells count too: a stray separator pushes the row's last cell, which may be empty, past the header.
+        counts = f"the row has {len(cells)} cells, and the header has {width}"
+        if len(cells) > width:
+            problem = problem or f"{counts}; a cell that holds the separator must be in double quotes"
+        elif len(cells) < least and not problem and (short_rows := short_rows + 1) <= _MOST_WARNINGS:
+            logger.warning("%s, line %d: %s; check that its cells are in the right columns", name, line, counts)
+        least = width if len(cells) == width else least
         while len(cells) > named and not cells[-1].strip():
             cells.pop()
-        if len(cells) > width:
-            advice = "a cell that holds the separator must be in double quotes"
-            problem = problem or f"the row has {len(cells)} cells, and the header has {width}; {advice}"
         if problem:
             cells = [_SURROGATE.sub("\ufffd", cell) for cell in cells]
         number += 1
         yield Row(number, line, dict(zip(columns, cells + [""] * (named - len(cells)), strict=False)), problem)
+    if short_rows > _MOST_WARNINGS:
+        logger.warning("%s: %d more row(s) have fewer cells than the header", name, short_rows - _MOST_WARNINGS)
 
 
 def _json_table(top: list[Line], rest: Iterator[Line], name: str, wanted: Sequence[Wanted]) -> Table:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from unicodedata import normalize
 
 from chartless.text.english import BEFORE_NUMBERS, Abbreviations
+from chartless.text.markup import without_markup
 from chartless.text.raw_text import Offsets, Tokenization, as_trained, word_offsets
 
 _STRAIGHT = str.maketrans(dict.fromkeys("\u201c\u201d", '"') | dict.fromkeys("\u2018\u2019\u02bc", "'"))
@@ -52,6 +53,7 @@ class WordSplitter:
         for position, typed in enumerate(words):
             # Some systems store an accent apart from its letter.
             word = (typed if typed.isascii() or self._knows(typed) else normalize("NFC", typed)).translate(_STRAIGHT)
+            word = word if self._knows(word) else without_markup(word).text.strip().translate(_STRAIGHT) or word
             if word.isalnum() and word.lower() not in _FUSED:
                 parts.append([word])
                 continue

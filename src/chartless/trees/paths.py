@@ -2,6 +2,7 @@
 
 import glob
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -55,7 +56,7 @@ def expand(pattern: str) -> list[Path]:
     if matches == [Path(pattern).expanduser()] and not matches[0].is_dir():
         return matches
     files = (file for match in matches for file in (visible_files(match) if match.is_dir() else [match]))
-    return treebank_files(dict.fromkeys(files), pattern)
+    return distinct_files(treebank_files(dict.fromkeys(files), pattern))
 
 
 def matching_paths(pattern: str) -> list[Path]:
@@ -84,13 +85,38 @@ def treebank_files(candidates: Iterable[Path], origin: str) -> list[Path]:
 
 
 def name_some(paths: list[Path]) -> str:
-    return ", ".join(path.name for path in paths[:8]) + (", ..." if len(paths) > 8 else "")
+    """Return the first few names for a message, and one of each other kind of file."""
+    shown = dict.fromkeys([*paths[:8], *islice({path.suffix: path for path in paths[8:]}.values(), 8)])
+    return ", ".join(path.name for path in shown) + (", ..." if len(paths) > len(shown) else "")
 
 
 def visible_files(folder: Path) -> list[Path]:
-    # Unlike Path.rglob, glob leaves out hidden files and follows linked folders.
-    paths = (folder / name for name in glob.glob("**", root_dir=folder, recursive=True))
-    return sorted(path for path in paths if path.is_file())
+    """Return the files at any depth that are not hidden, in name order. Links lead into each folder only once."""
+    files, seen, roots = list[Path](), set(folder.resolve().parents), [folder]
+    # Linked folders join the end of the list, so that a folder's own name wins over a link to it.
+    for parent, folders, names in chain.from_iterable(map(os.walk, roots)):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        roots += filter(Path.is_symlink, (Path(parent, name) for name in folders))
+        files += (Path(parent, name) for name in names if not name.startswith("."))
+    if broken := [path for path in files if not path.exists()]:
+        logger.warning("%s: skipped %d link(s) that lead nowhere: %s", folder, len(broken), name_some(broken))
+    return sorted(filter(Path.is_file, files))
+
+
+def distinct_files(paths: Iterable[Path]) -> list[Path]:
+    """Return each file once, however it is linked, in the same order. Its own name wins over a symbolic link."""
+    paths, first = list(dict.fromkeys(paths)), dict[object, Path]()
+    for path in sorted(paths, key=Path.is_symlink):
+        status = path.stat() if path.is_file() else None
+        first.setdefault((status.st_dev, status.st_ino) if status and status.st_ino else path, path)
+    kept = set(first.values())
+    if repeats := [path for path in paths if path not in kept]:
+        logger.warning("skipped %d file(s) that are read under another name: %s", len(repeats), name_some(repeats))
+    return [path for path in paths if path in kept]
 
 
 def _holds_trees(path: Path) -> bool:

@@ -43,6 +43,14 @@ def test_subwords_are_the_encoders_own_and_no_word_is_lost_or_special(name):
         assert not special.intersection(pieces)
 
 
+def test_a_pretrained_tokenizer_gets_ascii_for_the_quotes_and_dashes_that_it_lacks():
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", '"', "'", "-", ".", "\u00ab"]
+    original = transformers.BertTokenizer(vocab={piece: at for at, piece in enumerate(vocabulary)})
+    tokenizer = SubwordTokenizer.from_transformers(original, 512)
+    (window,) = tokenizer.windows(["\u201c", "A\u2019a", "\u2014", "\u00ab", "\u2026"])
+    assert window.subwords == original("\" A'a -- \u00ab ...").input_ids
+
+
 @pytest.mark.parametrize("name", ENCODERS)
 @pytest.mark.parametrize("variant", ["classifier", "gradient", "chart"])
 def test_each_parser_trains_saves_and_parses_on_each_encoder(name, variant, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer
 
 from chartless import InputError, Parser
 from chartless.models.batching import bucket
@@ -57,6 +58,13 @@ def test_a_line_of_too_many_subwords_fails_alone(cli, runs):
     assert "line 2: the sentence's 300 words make more than the limit of 20,000 subwords" in result.err
     with pytest.raises(InputError, match=r"sentence 2: .* subwords"):
         Parser.from_pretrained(runs()).parse([["owl"], long])
+
+
+def test_quotes_and_dashes_that_a_vocabulary_lacks_are_read_in_ascii():
+    tokenizer = SubwordTokenizer.from_words(['"', "n't", "n't", "--", "--", "...", "\u2013"], 64)
+    saved = SubwordTokenizer(Tokenizer.from_str(tokenizer.backend.to_str()), tokenizer.framing)
+    assert saved.subwords(["\u201c", "n\u2019t", "\u2014", "\u2026"]) == saved.subwords(['"', "n't", "--", "..."])
+    assert saved.subwords(["\u2013"]) == [[saved.backend.token_to_id("\u2013")]]
 
 
 def test_a_vocabulary_from_scratch_ignores_word_order_and_survives_pickling():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from chartless.errors import InputError
 from chartless.limits import MAX_SUBWORDS
@@ -20,6 +20,14 @@ logger = logging.getLogger(__name__)
 _CACHED_WORDS, _LONGEST_CACHED = 200_000, 64
 # A very long word is cut down, first to its last characters and then to its last subwords.
 _LONGEST_WORD, _MOST_WORD_SUBWORDS = 1_000, 128
+# The typographic marks that some vocabularies lack, by their ASCII forms.
+_TYPOGRAPHIC = {
+    '"': "\u00ab\u00bb\u201c\u201d\u201e\u201f",
+    "'": "\u2018\u2019\u201a\u201b\u2039\u203a",
+    "-": "\u2010\u2011\u2012\u2013\u2212",
+    "--": "\u2014\u2015",
+    "...": "\u2026",
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,7 @@ class SubwordTokenizer:
         unknown = next(index for index in known if index is not None)
         padding = unknown if tokenizer.pad_token_id is None else tokenizer.pad_token_id
         framing = Framing(framed.input_ids[: text[0]], framed.input_ids[text[-1] + 1 :], padding, unknown, window)
-        return cls(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()), framing)
+        return cls(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()), framing)._with_ascii_forms()
 
     @classmethod
     def from_words(cls, words: Iterable[str], window: int) -> "SubwordTokenizer":
@@ -91,7 +99,7 @@ class SubwordTokenizer:
         characters = {character for word in counts for character in word}
         pieces = {word for word, count in counts.items() if count > 1} | characters
         pieces |= {f"##{ending}" for ending in characters | {ending for ending, n in endings.items() if n >= 10}}
-        return cls._over(models.WordPiece, sorted(pieces), window)
+        return cls._over(models.WordPiece, sorted(pieces), window)._with_ascii_forms()
 
     @classmethod
     def _over(cls, model: Any, pieces: Iterable[str], window: int) -> "SubwordTokenizer":
@@ -101,6 +109,19 @@ class SubwordTokenizer:
         backend = Tokenizer(model(vocabulary, unk_token=specials[1]))
         backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
         return cls(backend, Framing(prefix=[2], suffix=[3], padding=0, unknown=1, window=window))
+
+    def _with_ascii_forms(self) -> "SubwordTokenizer":
+        """Respell the quotes and dashes that the vocabulary lacks. The normalizer does it, so it is saved too."""
+        steps = [
+            normalizers.Replace(mark, form)
+            for form, marks in _TYPOGRAPHIC.items()
+            for mark in marks
+            if self.framing.unknown in self._cut(mark) and self.framing.unknown not in self._cut(form)
+        ]
+        if steps:
+            own = self.backend.normalizer
+            self.backend.normalizer = normalizers.Sequence(steps if own is None else [*steps, own])
+        return self
 
     def subwords(self, words: Sequence[str]) -> list[list[int]]:
         """Return each word's subword ids. A word keeps its last 128 at most, and at most a quarter of the window."""
