@@ -73,18 +73,27 @@ def nearly_tied_grammar(seed, symbols, noise, scale):
 @PATHS
 @settings(max_examples=30)
 @given(seed=st.integers(0, 99), sentences=SENTENCES)
-def test_best_parses_inside_scores_and_marginals_equal_enumeration(path, seed, sentences):
+def test_best_parses_and_inside_scores_equal_enumeration(path, seed, sentences):
     grammar = small_grammar(seed)
     parser = path(grammar)
     with torch.inference_mode():
-        results = zip(parser.parse(sentences), parser.log_inside(sentences), parser.marginals(sentences), strict=True)
-    for words, ((tree, log_prob), inside, marginals) in zip(sentences, results, strict=True):
+        results = zip(parser.parse(sentences), parser.log_inside(sentences), strict=True)
+    for words, ((tree, log_prob), inside) in zip(sentences, results, strict=True):
         parses = all_parses(grammar, words)
         assert log_prob == pytest.approx(log(max(parses.values(), default=0)))
         assert log(parses[tree] if parses else 0) == pytest.approx(log_prob)
         assert (tree is None) == (not parses)
         assert float(inside) == pytest.approx(log(sum(parses.values())), abs=1e-10)
-        expected = np.zeros(marginals.shape)
+
+
+@settings(max_examples=30)
+@given(seed=st.integers(0, 99), sentences=SENTENCES)
+def test_marginals_equal_enumeration(seed, sentences):
+    grammar = small_grammar(seed)
+    with torch.inference_mode():
+        found = TorchCharts(grammar).marginals(sentences)
+    for words, marginals in zip(sentences, found, strict=True):
+        parses, expected = all_parses(grammar, words), np.zeros(marginals.shape)
         for each, probability in parses.items():
             for start, end, label in [*each.phrases, *((at, at + 1, tag) for at, tag in enumerate(each.tags))]:
                 expected[start, end, grammar.symbols.index(label)] += probability / sum(parses.values())
@@ -123,7 +132,6 @@ def test_nothing_underflows_at_300_words(path, write):
     assert float(parser.log_inside([words])[0]) == pytest.approx(
         one_tree + math.log(math.comb(598, 299) // 300), abs=1e-7
     )
-    assert float(parser.marginals([words])[0].sum()) == pytest.approx(599)
 
 
 @PATHS

@@ -49,7 +49,7 @@ def test_every_width_gives_the_plain_results(limit, scale, count, monkeypatch):
 
 def test_ordinary_sentences_need_no_log_space_chart(monkeypatch):
     monkeypatch.delenv("CHARTLESS_KERNELS", raising=False)
-    monkeypatch.setattr("chartless.pcfg.charts.inside_chart", None)
+    monkeypatch.setattr("chartless.pcfg.charts.log_space_total", None)
     totals = ExactParser(random_grammar(0)).log_inside(random_sentences(50, 120))
     assert sum(map(math.isfinite, totals)) > 40
 

@@ -1,4 +1,4 @@
-"""Exact parsing on the CPU: Viterbi CKY, the inside algorithm and span marginals."""
+"""Exact parsing on the CPU: Viterbi CKY and the inside algorithm."""
 
 import math
 import os
@@ -14,10 +14,9 @@ from chartless.errors import InputError
 from chartless.limits import MAX_CHART_CELLS
 from chartless.pcfg.arrays import Converter, ExactParse, Sentences, WordScores, picked
 from chartless.pcfg.brackets import BracketWriter
-from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Grammar, Integers
-from chartless.pcfg.inside import log_totals
+from chartless.pcfg.grammar import Grammar, Integers, log_of
+from chartless.pcfg.inside import log_space_total, log_totals
 from chartless.pcfg.lanes import SHARED_WORDS, lanes_for
-from chartless.pcfg.log_charts import RuleTable, inside_chart, marginal_chart, rule_table
 from chartless.pcfg.tiles import tile_rules
 from chartless.pcfg.viterbi import best_derivations
 from chartless.trees.tree import garbage_collection_paused
@@ -25,11 +24,9 @@ from chartless.trees.tree import garbage_collection_paused
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-# Words in a block of a log-space chart: enough to fill the vector units, with a chart that stays in the cache.
-_BLOCK_WORDS = 384
 # Words in one thread's job: a few milliseconds of work, far more than the cost of scheduling it.
 _PART_WORDS = 8192
-# A larger grammar, counted in symbols and pairs of children, gets proportionally fewer words in a block or a part.
+# A larger grammar, counted in symbols and pairs of children, gets proportionally fewer words in a job.
 _USUAL_SIZE = 1_000
 
 
@@ -94,7 +91,8 @@ class ExactParser:
 
     def log_inside(self, sentences: Sentences) -> list[float]:
         """Return each sentence's log-probability, summed over its trees."""
-        probabilities = self._probabilities
+        probabilities, grammar = self._probabilities, self.grammar
+        rules = *grammar.pairs, grammar.rules[:, 0].copy(), log_of(grammar.probabilities)
 
         def run(part: Sentences, ids: Integers, lengths: Integers) -> list[float]:
             totals = log_totals(probabilities(ids), lengths, self._tiled)
@@ -102,27 +100,12 @@ class ExactParser:
             if (unsure := np.isnan(totals)).any():
                 _, best = best_derivations(self._scores(ids[unsure.repeat(lengths)]), lengths[unsure], self._tiled)
                 totals[unsure] = np.where(best > -math.inf, np.nan, -math.inf)
+            for number in np.flatnonzero(np.isnan(totals)).tolist():
+                words = self._scores(ids[lengths[:number].sum() :][: lengths[number]])
+                totals[number] = log_space_total(words, *rules)
             return list(totals.tolist())
 
-        totals = np.array(self._in_parts(sentences, run))
-        if len(numbers := np.flatnonzero(np.isnan(totals))):
-            rest = picked(sentences, numbers)
-            totals[numbers] = self._in_blocks(rest, lambda words: _roots(inside_chart(words, self._table)))
-        return list(totals.tolist())
-
-    def marginals(self, sentences: Sentences) -> list[Floats]:
-        """Return for each sentence the probability of each labelled span, as `[start, end, symbol]`."""
-
-        def run(words: Floats) -> list[Floats]:
-            symbols, length, count = words.shape
-            chart = marginal_chart(inside_chart(words, self._table), self._table)
-            start, end = np.triu_indices(length + 1, 1)
-            tables = np.zeros((count, length + 1, length + 1, symbols))
-            by_span = chart.reshape(length, symbols, length, count)[end - start - 1, :, start]
-            tables[:, start, end] = by_span.transpose(2, 0, 1)
-            return list(tables)
-
-        return self._in_blocks(sentences, run)
+        return self._in_parts(sentences, run)
 
     @cached_property
     def _writer(self) -> BracketWriter:
@@ -131,10 +114,6 @@ class ExactParser:
     @cached_property
     def _probabilities(self) -> WordScores:
         return WordScores(self.grammar, logs=False)
-
-    @cached_property
-    def _table(self) -> RuleTable:
-        return rule_table(self.grammar)
 
     def _in_parts(
         self, sentences: Sentences, run: Callable[[Sentences, Integers, Integers], list[Result]]
@@ -150,33 +129,12 @@ class ExactParser:
             lengths = np.fromiter(map(len, sentences), np.int64)
             order = np.argsort(-lengths, kind="stable")
             with garbage_collection_paused():
-                return self._in_order([order[part] for part in self._parts(lengths[order].clip(1))], run_part, lengths)
+                parts = [order[part] for part in self._parts(lengths[order].clip(1))]
+                return picked(list(chain.from_iterable(self._map(run_part, parts, lengths))), order.argsort())
         except (InputError, TypeError):
             # The error gives a position within one part. Check the whole input, to report the user's sentence number.
             self._converter.word_ids(sentences)
             raise
-
-    def _in_blocks(self, sentences: Sentences, run: Callable[[Floats], list[Result]]) -> list[Result]:
-        """Call `run` on the words' log-probabilities `(symbols, length, sentences)`, for blocks of one length."""
-        ids, lengths = self._converter.word_ids(sentences)
-        offsets, blocks = np.cumsum(lengths) - lengths, []
-        for length in np.unique(lengths)[::-1].tolist():
-            numbers, size = np.flatnonzero(lengths == length), max(1, int(_BLOCK_WORDS * self._scale) // length)
-            blocks += np.split(numbers, range(size, len(numbers), size))
-
-        def run_block(numbers: Integers) -> list[Result]:
-            places = offsets[numbers, None] + np.arange(lengths[numbers[0]])
-            words = self._scores(ids[places.ravel()]).reshape(*places.shape, -1)
-            return run(np.ascontiguousarray(words.transpose(2, 1, 0)))
-
-        return self._in_order(blocks, run_block, lengths)
-
-    def _in_order(
-        self, blocks: list[Integers], run: Callable[[Integers], list[Result]], lengths: Integers
-    ) -> list[Result]:
-        """Call `run` on each block of sentence indices, and return the results in the sentences' original order."""
-        found = list(chain.from_iterable(self._map(run, blocks, lengths)))
-        return picked(found, np.argsort(np.concatenate(blocks))) if blocks else []
 
     def _map(self, run: Callable[[Job], Result], jobs: list[Job], lengths: Integers) -> list[Result]:
         """Run the jobs in threads. Give the longest first, so that no thread starts a long one as the others finish."""
@@ -198,8 +156,3 @@ class ExactParser:
             parts.append(slice(first, first + size))
             first += size
         return parts
-
-
-def _roots(chart: Floats) -> list[float]:
-    scores = chart[-1, 0, : chart.shape[2] // len(chart)].tolist()
-    return [score if score > IMPOSSIBLE / 2 else -math.inf for score in scores]

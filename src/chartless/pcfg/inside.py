@@ -3,7 +3,7 @@
 Two things keep the numbers within the range of float64. Each word's probabilities are multiplied by a power of two,
 which scales all of a span's trees alike. And every sum starts from a tiny floor instead of zero, so nothing underflows.
 The floor can only raise a result. A result is returned only if the rise is proved to be smaller than float64's
-rounding, and the caller gives the remaining sentences to the slower code in `log_charts.py`.
+rounding, and the caller gives the remaining sentences to `log_space_total`, which is slower.
 """
 
 import math
@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from chartless.pcfg.compiling import kernel
-from chartless.pcfg.grammar import Floats, Integers
+from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Integers
 from chartless.pcfg.lanes import Workspace, add_word, workspaces
 from chartless.pcfg.tiles import RuleTiles
 from chartless.pcfg.vectors import Vector, run_vectorised
@@ -102,3 +102,42 @@ def _scale(words: Floats, word: int, prefix: float, exponents: Integers) -> None
     for symbol in range(words.shape[1]):
         words[word, symbol] *= factor
     exponents[word, 0], exponents[word, 1] = exponent, max(correction, 0)
+
+
+@kernel(fastmath=True)
+def log_space_total(words: Floats, pairs: Integers, pair_of_rule: Integers, parents: Integers, logs: Floats) -> float:
+    """Return one sentence's log-probability by the inside algorithm in log space, which has no limit on range.
+
+    Args:
+        words: The log-probabilities of the words, which must have a parse, `(words, symbols)`.
+        pairs, pair_of_rule: `Grammar.pairs`.
+        parents, logs: Each rule's parent and log-probability.
+    """
+    length, symbols = words.shape
+    # A span is kept at both [start, end] and [end, start], so that the two parts of its splits are contiguous rows.
+    chart, sums = np.full((symbols, length + 1, length + 1), IMPOSSIBLE), np.empty(len(pairs))
+    for end in range(1, length + 1):
+        for start in range(end - 1, -1, -1):
+            cell = words[start].copy() if end - start == 1 else np.full(symbols, IMPOSSIBLE)
+            if end - start > 1:
+                for pair in range(len(pairs)):
+                    left, right = chart[pairs[pair, 0], start], chart[pairs[pair, 1], end]
+                    sums[pair] = _log_sum_of_products(left[start + 1 : end], right[start + 1 : end])
+                for rule in range(len(parents)):
+                    parent, score = parents[rule], sums[pair_of_rule[rule]] + logs[rule]
+                    if score > IMPOSSIBLE / 2:
+                        cell[parent] = np.logaddexp(cell[parent], score)
+            chart[:, start, end] = chart[:, end, start] = cell
+    return float(chart[0, 0, length])
+
+
+@kernel(fastmath=True)
+def _log_sum_of_products(left: Floats, right: Floats) -> float:
+    peak, total = 2 * IMPOSSIBLE, 0.0
+    for split in range(len(left)):
+        peak = max(peak, left[split] + right[split])
+    if peak < IMPOSSIBLE / 2:
+        return IMPOSSIBLE
+    for split in range(len(left)):
+        total += math.exp(max(left[split] + right[split] - peak, -700.0))
+    return peak + math.log(total)
