@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from chartless.inference.span_charts import SpanChart
     from chartless.models.rnng.model import SearchOptions
     from chartless.models.spans.decoding.constraints import Constraints
-    from chartless.models.spans.tree_crf import TreeDistribution
+    from chartless.models.spans.tree_distribution import TreeDistribution
     from chartless.trees.heads import HeadRules
     from chartless.trees.phrases import Phrase
     from chartless.trees.reading import read_trees
@@ -53,7 +53,7 @@ _HOMES = {
     "Span": "trees.tree",
     "SpanChart": "inference.span_charts",
     "Tree": "trees.tree",
-    "TreeDistribution": "models.spans.tree_crf",
+    "TreeDistribution": "models.spans.tree_distribution",
     "read_trees": "trees.reading",
     "score_syntaxgym": "experiments.syntaxgym",
     "summarize_runs": "experiments.seeds",

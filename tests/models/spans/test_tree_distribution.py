@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from chartless import InputError, Tree, TreeDistribution
-from chartless.models.spans import tree_crf
+from chartless.models.spans import tree_distribution
 from chartless.trees.transforms import join_chains
 from support import binary_trees, random_trees, tree_of
 
@@ -164,8 +164,8 @@ def test_large_charts_and_many_chunks_give_the_same_results(labels, monkeypatch)
 
     scores = random_scores([9, 4], labels).requires_grad_()
     expected = with_gradient()
-    monkeypatch.setattr(tree_crf, "_SMALL_CHART", 0)
-    monkeypatch.setattr(tree_crf, "_CPU_CHUNK", 20)
+    monkeypatch.setattr("chartless.models.spans.decoding.cky._SMALL_CHART", 0)
+    monkeypatch.setattr("chartless.models.spans.forest._CPU_CHUNK", 20)
     assert_close(with_gradient(), expected)
 
 
@@ -283,5 +283,5 @@ def test_wrong_arguments_get_a_clear_error(call, message):
 
 
 def test_the_docstrings_example_is_true():
-    failed, attempted = doctest.testmod(tree_crf)
+    failed, attempted = doctest.testmod(tree_distribution)
     assert (failed, attempted > 0) == (0, True)

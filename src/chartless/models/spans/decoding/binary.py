@@ -1,5 +1,7 @@
 """Decoding for a grammar in Chomsky normal form, whose trees have `T - 1` phrases of two or more words."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -7,10 +9,19 @@ from torch import Tensor
 
 from chartless.errors import check_choice
 from chartless.models.spans.decoding.cky import best_binary_trees
-from chartless.models.spans.decoding.decoders import Candidates, Decoder, ScoreSpans, in_bracket_order, summarise_spans
+from chartless.models.spans.decoding.decoders import (
+    Candidates,
+    Decoder,
+    ScoreSpans,
+    in_bracket_order,
+    place,
+    summarise_spans,
+)
 from chartless.models.spans.index import SpanIndex
 from chartless.models.spans.vocabulary import NULL
 from chartless.pcfg.compiling import kernel
+
+_place: Any = kernel()(place)
 
 
 def label_every_span(score: ScoreSpans, index: SpanIndex) -> Candidates:
@@ -67,19 +78,8 @@ def _chosen_numbers(
         if leftmost_first:
             best[:] = best[np.argsort(bracket_rank[best], kind="mergesort")]
         if repair:
-            # For each gap between words, track the start and end of the innermost placed span that has the gap strictly
-            # inside it. A new span crosses a placed one only if it leaves one of those.
-            inner_start, inner_end, placed = np.zeros(length + 1, np.int64), np.full(length + 1, length), 0
-            for span in order:
-                start, end = starts[span], ends[span]
-                if placed == length - 1:
-                    break
-                if inner_end[start] >= end and inner_start[end] <= start:
-                    best[placed] = span
-                    placed += 1
-                    for boundary in range(start + 1, end):
-                        if inner_start[boundary] <= start and inner_end[boundary] >= end:
-                            inner_start[boundary], inner_end[boundary] = start, end
+            # Single words come last and cross nothing, so the first `length - 1` to be placed are the phrases.
+            best = order[np.array(_place(starts[order], ends[order], length)[: length - 1], np.int64)]
         for span in best[np.argsort(bracket_rank[best], kind="mergesort")]:
             chosen[filled] = offset + span
             filled += 1

@@ -1,6 +1,6 @@
 """The decoders. Each picks spans that do not cross, among those whose best label beats the null label."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -133,15 +133,17 @@ def in_bracket_order(candidates: Candidates, index: SpanIndex) -> Candidates:
     return candidates.select((spans.first * len(index.sentence) - spans.last).argsort())
 
 
-def place(starts: list[int], ends: list[int], words: int) -> list[int]:
+def place(starts: Sequence[int], ends: Sequence[int], words: int) -> list[int]:
     """Place spans in the given order, and return the positions of those that crossed no earlier one.
 
     Each test takes constant time and at most `2T` spans are placed, so the cost is quadratic in a sentence's length.
+    `binary.py` compiles this function, so it keeps to what numba takes.
     """
     # For each word boundary, the ends of the innermost placed span that has it strictly inside.
     inner_start, inner_end = [0] * (words + 1), [words] * (words + 1)
     placed = []
-    for position, (start, end) in enumerate(zip(starts, ends, strict=True)):
+    for position, start in enumerate(starts):
+        end = ends[position]
         if inner_end[start] < end or inner_start[end] > start:
             continue
         placed.append(position)
