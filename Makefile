@@ -37,6 +37,7 @@ docs: $(READY)
 # Rewrites the generated parts of the manual: the commands, the API, and the tables of results.
 reference: $(READY)
 	$(BIN)/python docs/tools/generate.py
+	$(BIN)/python docs/tools/results.py
 
 # Trains on a random grammar, which needs no download, or else on the folder TREEBANK.
 run: $(READY)

@@ -1,4 +1,5 @@
 # Add after a pcfg- config to shrink it to what one CPU core trains in about ten minutes.
+# It makes one pass over 200,000 sentences, so every model sees the same data. Gradient decoding takes twice as long.
 model:
   init_args:
     encoder:
@@ -17,7 +18,8 @@ data:
     train_size: 200000
     batch_tokens: 640
 trainer:
-  max_time: "00:00:09:00"
+  max_time: null
   max_steps: -1
-  max_epochs: -1
+  max_epochs: 1
+  val_check_interval: 0.2
   accumulate_grad_batches: 1

@@ -1,4 +1,4 @@
-"""Rewrite the generated parts of the manual from the code and the records of results. `make reference` runs this."""
+"""Rewrite the generated parts of the manual from the code. `make reference` runs this."""
 
 import argparse
 import importlib
@@ -179,5 +179,3 @@ if __name__ == "__main__":
     for path, text in generated_pages().items():
         path.parent.mkdir(exist_ok=True)
         path.write_text(text, encoding="utf-8")
-    results = DOCS.parent / "benchmarks" / "results"
-    raise SystemExit(main(["reproduce", "--results", str(results), "--render", *map(str, DOCS.rglob("*.md"))]))

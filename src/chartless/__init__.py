@@ -7,7 +7,7 @@ from chartless import aliases
 
 if TYPE_CHECKING:
     from chartless.errors import InputError
-    from chartless.experiments.seeds import summarize_runs
+    from chartless.experiments.summaries import summarize_runs
     from chartless.experiments.syntaxgym import score_syntaxgym
     from chartless.inference.language_model import LanguageModel
     from chartless.inference.parser import Parser
@@ -56,7 +56,7 @@ _HOMES = {
     "TreeDistribution": "models.spans.tree_distribution",
     "read_trees": "trees.reading",
     "score_syntaxgym": "experiments.syntaxgym",
-    "summarize_runs": "experiments.seeds",
+    "summarize_runs": "experiments.summaries",
 }
 
 aliases.install()

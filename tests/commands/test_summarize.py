@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chartless import summarize_runs
-from chartless.experiments.seeds import Spread
+from chartless.experiments.summaries import Spread
 
 
 def made_run(folder, seed, best, *, lr=0.1, table="step,val_f1,test_f1\n9,1.0,\n19,{0},\n29,2.0,\n19,,{0}\n", **data):

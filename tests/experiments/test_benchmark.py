@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from chartless.experiments.speed import benchmark, meters
 from chartless.experiments.speed.benchmark import BenchmarkOptions, compare, typical_batches
-from chartless.experiments.speed.contenders import Contender
+from chartless.experiments.speed.parsers import TimedParser
 from chartless.pcfg.tensors import torch_struct_cky
 from support import DEVICE
 
@@ -25,7 +25,7 @@ CALLBACK = {"batch_sizes": [2], "batches": 1, "rounds": 1, "lengths": [4], "ever
 
 @pytest.fixture
 def clock(monkeypatch):
-    """A clock that only the contenders move."""
+    """A clock that only the parsers move."""
     now = [0.0]
     monkeypatch.setattr(meters.time, "perf_counter", lambda: now[0])
     return now
@@ -42,18 +42,18 @@ def test_the_rate_is_the_median_of_the_rounds_after_the_warm_up(clock):
         order.append("steady")
         clock[0] += 1
 
-    contenders = [Contender("uneven", uneven, CPU), Contender("steady", steady, CPU)]
-    one, other = compare(contenders, [["a"]], None, BenchmarkOptions(batch_sizes=[32], batches=1, lengths=[]))
+    parsers = [TimedParser("uneven", uneven, CPU), TimedParser("steady", steady, CPU)]
+    one, other = compare(parsers, [["a"]], None, BenchmarkOptions(batch_sizes=[32], batches=1, lengths=[]))
     assert (one.rate, one.slowest, one.fastest, other.rate) == (8, 2, 32, 32)
     assert order[4:8] == ["uneven", "steady", "steady", "uneven"]
 
 
-def test_a_contender_leaves_the_sweep_before_it_would_take_too_long(clock):
+def test_a_parser_leaves_the_sweep_before_it_would_take_too_long(clock):
     def costing(scale):
         return lambda batch: clock.__setitem__(0, clock[0] + scale * len(batch[0]) ** 3)
 
-    contenders = [Contender("slow", costing(1e-3), CPU), Contender("fast", costing(1e-6), CPU)]
-    timings = compare(contenders, [["a", "b"]], None, BenchmarkOptions(batch_sizes=[2]))
+    parsers = [TimedParser("slow", costing(1e-3), CPU), TimedParser("fast", costing(1e-6), CPU)]
+    timings = compare(parsers, [["a", "b"]], None, BenchmarkOptions(batch_sizes=[2]))
     assert [each.length for each in timings if each.parser == "slow"] == [None, 10, 20]
     assert [each.length for each in timings if each.parser == "fast"] == [None, 10, 20, 40, 80]
 

@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from chartless.commands.fit.runs import Run
 from chartless.commands.options import add_encoding, add_hardware, add_model
 from chartless.errors import InputError
 from chartless.files import check_not_input, source_name
+from chartless.runs import Run
 from chartless.text.sentences import read_sentences
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
-"""Rerun the experiments of a published table, and print our results beside the published ones.
+"""Run an experiment and print its table: a YAML file of your own, or a shipped table beside its published figures.
 
-Each cell of a table is one training run, and its result is saved as a record. Cells that already have a record are
-skipped, so the command can be interrupted and run again. Numbered tables are those of Khalighinejad et al. (2023).
+Each cell of a table is one training run for each seed, and its result is saved as a record. Cells that have a record
+are skipped, so the command can be interrupted and run again. Numbered tables are those of Khalighinejad et al. (2023).
 """
 
 import argparse
@@ -12,176 +12,154 @@ import logging
 import math
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import get_args
 
 from chartless.commands.fit import experiment
-from chartless.commands.fit.runs import Run
-from chartless.commands.fit.sources import flags_of
+from chartless.commands.summarize import add_comparison_options
+from chartless.configs import find_config
 from chartless.errors import InputError
-from chartless.experiments.reproduce.catalogue import TABLES, find_table
-from chartless.experiments.reproduce.cells import Cell, Job, ResultsTable, Scale, Scope
-from chartless.experiments.reproduce.pages import as_markdown, rendered
+from chartless.experiments.comparison import comparison_table, headline_metrics, metric_names
+from chartless.experiments.curves import draw_curves
+from chartless.experiments.reproduce.cells import Cell, SpeedRun
 from chartless.experiments.reproduce.records import Records
-from chartless.experiments.reproduce.treebanks import OPEN, TREEBANKS
-from chartless.files import write_text
-from chartless.text.printing import format_table
+from chartless.experiments.reproduce.tables import OPEN_TREEBANKS, SHIPPED, Table
 
 logger = logging.getLogger(__name__)
 
 _COMMITTED = Path("benchmarks", "results")
 _ONE_DEVICE = "a cell trains on one device; start a process for each, and they share the cells out"
-# The flags of `fit` that `reproduce` sets itself, and the advice for a user who passes one.
+# The flags of `fit` that `reproduce` sets itself, and the advice for a user who gives one.
 _RESERVED = {
     "--output": "use --runs",
     "--resume": "cells resume by themselves",
     "--seed_everything": "use --seeds",
-    "--trainer.max_time": "use --minutes",
     "--trainer.devices": _ONE_DEVICE,
     "--trainer.num_nodes": _ONE_DEVICE,
     "--wandb.mode": "use --wandb",
-    "--data.root": "use --treebank NAME=FOLDER",
 }
 
 
 def main(command: str, arguments: list[str]) -> int:
     options = _parse(command, arguments)
-    results = options.results or (_COMMITTED if _COMMITTED.is_dir() else options.runs / "results")
-    if options.render:
-        _render(options.render, results)
-        return 0
-    roots = _roots(options.treebank)
-    table, scope = find_table(options.table, options.scale, list(roots))
-    records = Records(results / _setting(options))
-    _check_patterns(table, scope, records, options.cells or ())
-    whole = options.no_train or _complete(table, scope, records, options, roots)
-    _print(table, scope, records, options)
+    roots = dict(options.treebank)
+    table = Table(options.table, options.scale, list(roots))
+    if (seeds := table.seeds if options.seeds is None else options.seeds) < 1:
+        raise InputError("the number of seeds must be positive")
+    folder = (table.path.stem if table.is_editable else table.scale) + _suffix(options)
+    is_committed = _COMMITTED.is_dir() and not table.is_editable
+    records = Records((options.results or (_COMMITTED if is_committed else options.runs / "results")) / folder)
+    jobs = _chosen(table, options.cells or ["*"])
+    whole, tried = True, []
+    # The end of a search's trials calls for further jobs, so look again after each round.
+    while not options.no_train and (missing := [job for job in _missing(jobs, seeds, records) if job not in tried]):
+        _check([job for job, _ in missing], options)
+        from chartless.experiments.reproduce.runner import Runner
+
+        logger.info("%d cell(s) to run in %s", len(missing), options.runs / folder)
+        limit = ["--trainer.max_time", f"00:00:00:{math.ceil(60 * options.minutes)}"] if options.minutes else []
+        runner = Runner(
+            records=records,
+            runs=(options.runs / folder).absolute(),
+            command=_run,
+            roots=roots,
+            overrides=[*limit, *options.overrides],
+            wandb=options.wandb,
+            device="cpu" if table.scale == "cpu" else "auto",
+        )
+        whole &= runner.complete(missing)
+        tried += missing
+    _report(table, records, options)
     return 0 if whole else 1
 
 
-def _complete(
-    table: ResultsTable, scope: Scope, records: Records, options: argparse.Namespace, roots: Mapping[str, str]
-) -> bool:
-    """Run the jobs that have no record, and then those that their results call for. Returns whether all succeeded."""
-    missing = _missing(table, scope, records, options)
-    if not missing:
-        return True
-    supplied = {name: root for name, root in roots.items() if root}
-    _check_supplied([job for job, _ in missing], supplied)
-    from chartless.experiments.reproduce.runner import Runner
-
-    runs = options.runs / _setting(options)
-    runner = Runner(
-        scale=scope.scale,
-        records=records,
-        runs=runs.absolute(),
-        command=_run,
-        resumable=lambda folder: Run(folder).checkpoint.is_file(),
-        roots=supplied,
-        overrides=options.overrides,
-        minutes=options.minutes,
-        wandb=options.wandb,
-    )
-    whole, tried = True, []
-    while missing:
-        logger.info("%d cell(s) to run in %s", len(missing), runs)
-        whole &= runner.complete(missing)
-        tried += missing
-        missing = [each for each in _missing(table, scope, records, options) if each not in tried]
-    table.draw(scope, records)
-    return whole
-
-
 def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog=f"chartless {command}",
-        usage="%(prog)s TABLE [options] [-- arguments for every fit]\n       %(prog)s --render PAGE...",
-        description=__doc__,
-        epilog="tables:\n" + format_table(((f"  {name}", table.title) for name, table in TABLES.items()), "<"),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    usage = "%(prog)s TABLE [options] [-- arguments for every fit]"
+    parser = argparse.ArgumentParser(prog=f"chartless {command}", usage=usage, description=__doc__)
     add = parser.add_argument
-    add("table", metavar="TABLE", nargs="?", help="one of the tables listed below")
-    scales = "cpu and gpu train each cell for minutes; paper uses the published settings (default: %(default)s)"
-    add("--scale", choices=get_args(Scale), default="cpu", help=scales)
-    add("--seeds", type=int, default=1, metavar="N", help="run each cell with the seeds 0 to N - 1 (default: 1)")
+    add("table", metavar="TABLE", help=f"an experiment's YAML file, or a shipped table: {', '.join(SHIPPED)}")
+    add("--scale", help="of a shipped table: cpu (the default) and gpu train for minutes, and paper as published")
+    add("--seeds", type=int, metavar="N", help="run each cell with the seeds 0 to N - 1 (default: the file's, or 1)")
     add("--no-train", action="store_true", help="train nothing, and only print the recorded results")
-    treebank = "run on this treebank, read from FOLDER; may be repeated (default: the table's, or an open one for cpu)"
-    add("--treebank", action="append", default=[], metavar="NAME[=FOLDER]", help=treebank)
-    cells = "run only the cells whose names match, such as '*-800'; may be repeated (default: all)"
-    add("--cells", action="append", metavar="PATTERN", help=cells)
-    add("--minutes", type=float, metavar="M", help="train each cell for at most M minutes (default: its own limit)")
+    treebank = "run on this treebank, read from FOLDER; may be repeated (default: the table's)"
+    add("--treebank", type=_treebank, action="append", default=[], metavar="NAME[=FOLDER]", help=treebank)
+    add("--cells", action="append", metavar="PATTERN", help="run only cells that match, such as '*-800'; may be repeated")
+    add("--minutes", type=float, metavar="M", help="stop each cell after M minutes, to try a table out")
     modes = ("disabled", "offline", "online")
     add("--wandb", choices=modes, default="disabled", help="how to log to Weights & Biases (default: %(default)s)")
     runs = "where to keep the training runs (default: %(default)s)"
     add("--runs", type=Path, default=Path("runs/reproduce"), metavar="FOLDER", help=runs)
-    results = f"where to keep the records (default: {_COMMITTED} if it exists, or else results in the --runs folder)"
+    results = f"where to keep the records (default: results in the --runs folder, or a shipped table's in {_COMMITTED})"
     add("--results", type=Path, metavar="FOLDER", help=results)
-    render = "run nothing, and rewrite the tables marked <!-- reproduce ... --> in these Markdown files"
-    add("--render", type=Path, nargs="+", metavar="PAGE", help=render)
+    add_comparison_options(parser, "markdown")
+    add("--wide", action="store_true", help="print the columns side by side, with only their metrics")
     end = arguments.index("--") if "--" in arguments else len(arguments)
     options = parser.parse_args(arguments[:end], argparse.Namespace(overrides=arguments[end + 1 :]))
-    if (options.table is None) == (options.render is None):
-        parser.error(f"give either --render or a TABLE: {', '.join(TABLES)}")
-    if options.seeds < 1 or not (options.minutes is None or 0 < options.minutes < math.inf):
-        raise InputError("--seeds and --minutes must be positive")
-    for flag in sorted(flags_of(options.overrides) & _RESERVED.keys()):
-        raise InputError(f"{flag} cannot be passed on to fit: {_RESERVED[flag]}")
+    if not (options.minutes is None or 0 < options.minutes < math.inf):
+        raise InputError("--minutes must be positive")
     return options
 
 
-def _roots(given: Sequence[str]) -> dict[str, str]:
-    """Return the folder of each `--treebank NAME[=FOLDER]`, or an empty string if none was given."""
-    roots = {}
-    for name, joined, root in (each.partition("=") for each in given):
-        if joined and not os.path.isdir(root := os.path.expanduser(root)):
-            raise InputError(f"--treebank {name}: {root!r} is not a folder")
-        roots[name.lower()] = root and os.path.abspath(root)
-    return roots
+def _treebank(given: str) -> tuple[str, str]:
+    name, joined, root = given.partition("=")
+    if joined and not os.path.isdir(root := os.path.expanduser(root)):
+        raise argparse.ArgumentTypeError(f"{root!r} is not a folder")
+    return name.lower(), root and os.path.abspath(root)
 
 
-def _setting(options: argparse.Namespace) -> str:
-    """Return the name of the subfolder for runs and records. Changed settings get their own, to keep results apart."""
+def _suffix(options: argparse.Namespace) -> str:
+    """Return the end of the name of the folders for runs and records, which keeps changed settings apart."""
     if not options.overrides and options.minutes is None:
-        return str(options.scale)
+        return ""
     digest = hashlib.sha256(json.dumps([options.minutes, options.overrides]).encode())
     for value in (each.partition("=")[2] if each.startswith("-") else each for each in options.overrides):
         if os.path.isfile(value):
             digest.update(Path(value).read_bytes())
-    return f"{options.scale}-{digest.hexdigest()[:8]}"
+    return f"-{digest.hexdigest()[:8]}"
 
 
-def _check_patterns(table: ResultsTable, scope: Scope, records: Records, patterns: Sequence[str]) -> None:
-    names = [job.name for job in (*table.jobs(scope), *table.later_jobs(scope, records))]
-    for name in names:
-        # Read every record now, so that a damaged one is reported before hours of training.
-        records.figures(name)
+def _chosen(table: Table, patterns: Sequence[str]) -> list[Cell | SpeedRun]:
+    jobs: list[Cell | SpeedRun] = list(table.speed_runs()) or list(table.cells.values())
+    names = [job.name for job in jobs]
+    trials = [trial.name for cell in table.cells.values() for trial in cell.trials()]
     for pattern in patterns:
-        if not any(fnmatchcase(name, pattern) for name in names):
+        if not any(fnmatchcase(name, pattern) for name in names + trials):
             raise InputError(f"no cell matches {pattern}; the cells are {', '.join(names)}")
+    return [job for job in jobs if any(fnmatchcase(job.name, pattern) for pattern in patterns)]
 
 
-def _missing(table: ResultsTable, scope: Scope, records: Records, options: argparse.Namespace) -> list[tuple[Job, int]]:
-    """Return each `(job, seed)` that the options ask for and that has no record."""
-    jobs = [*table.jobs(scope), *table.later_jobs(scope, records)]
-    chosen = [job for job in jobs if any(fnmatchcase(job.name, pattern) for pattern in options.cells or ["*"])]
-    return [
-        (job, seed)
-        for seed in range(options.seeds)
-        for job in chosen
-        if not (seed and isinstance(job, Cell) and job.is_trial) and not records.path(job.name, seed).exists()
-    ]
+def _missing(jobs: Sequence[Cell | SpeedRun], seeds: int, records: Records) -> Iterator[tuple[Cell | SpeedRun, int]]:
+    """Yield each `(job, seed)` that can be run now and has no record. A search's trials use seed 0 alone."""
+    for seed in range(seeds):
+        for job in jobs:
+            if isinstance(job, SpeedRun):
+                yield from [] if seed in records.read(job.name) else [(job, seed)]
+                continue
+            trials, cell = job.searched(records)
+            if trials and seed == 0:
+                yield from ((trial, 0) for trial in trials)
+            elif not trials and not cell.is_recorded(records, seed):
+                yield cell, seed
 
 
-def _check_supplied(jobs: Sequence[Job], roots: Mapping[str, str]) -> None:
-    needed = dict.fromkeys(job.treebank for job in jobs if job.treebank not in (*OPEN, *roots))
-    if lacking := [f"  --treebank {name}=FOLDER: {TREEBANKS[name].supply}" for name in needed if name]:
-        instead = " or ".join(f"--treebank {name}" for name in OPEN)
-        advice = f"Or run on an open treebank with {instead}, or print the published figures with --no-train."
-        raise InputError("\n".join(["these treebanks cannot be downloaded; supply any of them:", *lacking, advice]))
+def _check(jobs: Iterable[Cell | SpeedRun], options: argparse.Namespace) -> None:
+    """Refuse now what would otherwise fail after hours of training."""
+    cells = [cell for job in jobs for cell in ([job] if isinstance(job, Cell) else job.models.values())]
+    for cell in cells:
+        for name in cell.configs:
+            find_config(name)
+        for flag in (argument.partition("=")[0] for argument in (*cell.arguments, *options.overrides)):
+            if flag in _RESERVED:
+                raise InputError(f"{flag} cannot be passed on to fit: {_RESERVED[flag]}")
+    at_hand = {None, *OPEN_TREEBANKS, *(name for name, root in options.treebank if root)}
+    if lacking := dict.fromkeys(f"--treebank {cell.treebank}=FOLDER" for cell in cells if cell.treebank not in at_hand):
+        raise InputError(
+            f"these treebanks cannot be downloaded; supply any of them: {' '.join(lacking)}. Or run on an open one "
+            "with --treebank craft or --treebank icon, or print the published figures with --no-train"
+        )
 
 
 def _run(arguments: Sequence[str]) -> str:
@@ -197,27 +175,19 @@ def _run(arguments: Sequence[str]) -> str:
     return output.getvalue()
 
 
-def _print(table: ResultsTable, scope: Scope, records: Records, options: argparse.Namespace) -> None:
-    grids = as_markdown(table, scope, records)
+def _report(table: Table, records: Records, options: argparse.Namespace) -> None:
+    groups = table.groups(records)
+    metrics, recorded = table.metrics or {name: name for name in headline_metrics(groups)}, metric_names(groups)
+    if table.is_editable and recorded and (unknown := [name for name in metrics if name not in recorded]):
+        logger.warning("no cell has the metric %s; they have %s", unknown[0], ", ".join(recorded))
+    # CSV and LaTeX are for other programs, which would stumble over the text around the table.
+    around = sys.stderr if options.format in ("csv", "latex") else sys.stdout
     changes = [*(["--minutes", f"{options.minutes:g}"] if options.minutes else []), *options.overrides]
-    changed = f", changed by {shlex.join(changes)}" if changes else ""
-    print(f"{table.title}\nScale: {scope.scale}{changed}\n\n{grids}\n")
-    print(
-        "Published figures are in round brackets, or in columns of their own. ± is the standard deviation over n seeds."
-    )
-    print(table.note)
-    if records.hardware:
-        print(f"From the records in {records.folder}, made on: {'; '.join(sorted(records.hardware))}.")
-
-
-def _render(pages: Sequence[Path], results: Path) -> None:
-    if not results.is_dir():
-        raise InputError(f"{results}: no such folder of records; give it as --results")
-    for page in pages:
-        try:
-            text = page.read_bytes().decode()
-        except UnicodeDecodeError:
-            raise InputError(f"{page}: the text is not UTF-8") from None
-        if (current := rendered(text, results, str(page))) != text:
-            write_text(page, current)
-            logger.info("updated %s", page)
+    heading = [table.title, *([] if table.is_editable else [f"Scale: {table.scale}"])]
+    print(*heading, *([f"Changed by {shlex.join(changes)}"] if changes else []), "", sep="\n", file=around)
+    print(comparison_table(groups, metrics, options.format, wide=options.wide))
+    print("", table.note, sep="\n", file=around)
+    if records.origins:
+        print(f"From the records in {records.folder}, made on: {'; '.join(sorted(records.origins))}.", file=around)
+    if options.plot:
+        draw_curves(groups, next(iter(metrics)), options.against, options.plot)

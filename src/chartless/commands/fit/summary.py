@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from chartless.callbacks import CKYBenchmark, ModelExport
 from chartless.commands.fit.runs import Run
 from chartless.experiments.speed.benchmark import Timing
-from chartless.experiments.speed.contenders import MODEL
+from chartless.experiments.speed.parsers import MODEL
 from chartless.inference.parser import Parser
 from chartless.lightning_modules.trainers import callbacks_of
 from chartless.models import Ability

@@ -1,4 +1,1 @@
-"""Rerunning the experiments of published tables, and printing our results beside the published ones.
-
-A table is made of cells. Each cell is one training run, and its results are kept in a small JSON file, its record.
-"""
+"""Running an experiment that a YAML file describes: a table of cells, each of which is one training run per seed."""

@@ -1,46 +1,117 @@
-"""The classes that describe a table of results, and the jobs that fill it."""
+"""The jobs that fill a table: cells, the trials of a search, and speed runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+import hashlib
+import json
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 
-if TYPE_CHECKING:
-    from chartless.experiments.reproduce.grids import Grid
-    from chartless.experiments.reproduce.records import Records
+from chartless.configs import find_config
+from chartless.errors import InputError
+from chartless.experiments.reproduce.records import Records
 
-Scale = Literal["cpu", "gpu", "paper"]
+_LOWER_IS_BETTER = ("loss", "perplexity", "delta_lp", "crossing")
+
+
+@dataclass(frozen=True)
+class Search:
+    """A search for the best value of one flag, by a dev metric.
+
+    Attributes:
+        start: The place of the value to try first. The search then moves on to the best value's neighbours, until it
+            has tried them both. With `None` it tries every value.
+    """
+
+    flag: str
+    values: Sequence[str]
+    metric: str
+    start: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cell:
-    """A training run, and how it is scored.
+    """A training run for each seed, and how it is scored.
 
     Attributes:
-        arguments: The arguments of `chartless fit`.
-        minutes: The time budget. Without one, training ends when its config says so.
-        tested: Whether to score it on the test split as well as on dev.
-        starts_from: The cell that pretrains the encoder which this one fine-tunes.
-        proposal: The discriminative RNNG that proposes trees when this generative one is scored.
-        curve: Whether to record the dev F1 after each validation, and the operations that training takes.
-        is_trial: It only chooses a setting for other cells, so it runs with seed 0 alone.
-        run: The name of its run folder, if not its own name. Cells with the same `arguments` can so share a run.
+        flags: The values of `fit`'s flags, by their names.
+        metrics: Those that its record must have. The test split is scored only if they ask for it.
+        needs, scoring_needs: The cells whose run folders are given to `fit`, or to `validate` and `test`, by flag.
+        is_editable: Whether it is from a user's file, where it may change between calls.
+        trial: The winner of its search, whose run it shares.
     """
 
     name: str
-    arguments: Sequence[str]
+    configs: Sequence[str] = ()
+    flags: Mapping[str, str] = field(default_factory=dict)
+    metrics: Sequence[str] = ()
     treebank: str | None = None
-    minutes: float | None = None
-    tested: bool = False
-    starts_from: "Cell | None" = None
-    proposal: "Cell | None" = None
-    curve: bool = False
-    is_trial: bool = False
-    run: str | None = None
+    needs: Mapping[str, "Cell"] = field(default_factory=dict)
+    scoring_needs: Mapping[str, "Cell"] = field(default_factory=dict)
+    search: Search | None = None
+    is_editable: bool = False
+    trial: "Cell | None" = None
+
+    @property
+    def arguments(self) -> list[str]:
+        # A class, such as `--model`, must come before the options that it brings.
+        flags = sorted(self.flags.items(), key=lambda flag: flag[0].count("."))
+        configs = [("config", name) for name in self.configs]
+        return [part for flag, value in configs + flags for part in (f"--{flag}", value)]
+
+    @cached_property
+    def stored(self) -> str:
+        """The name of its records. An editable cell's ends in a digest, so that changed settings get a new record."""
+        if not self.is_editable:
+            return self.name
+        configs = [_file_digest(str(find_config(name))) for name in self.configs]
+        flags = {flag: [value, _file_digest(value)] for flag, value in self.flags.items()}
+        needs = {flag: cell.stored for flag, cell in {**self.needs, **self.scoring_needs}.items()}
+        text = json.dumps([configs, flags, needs, self.search and self.search.flag], sort_keys=True)
+        return f"{self.name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+    def is_recorded(self, records: Records, seed: int) -> bool:
+        """Tell whether there is a record, and whether it has the test scores and operations that the table shows."""
+        wanted = {prefix for prefix in ("test_", "operations") if any(name.startswith(prefix) for name in self.metrics)}
+        if (record := records.read(self.stored).get(seed)) is None:
+            return False
+        return all(any(name.startswith(prefix) for name in record["figures"]) for prefix in wanted)
+
+    def trials(self) -> list["Cell"]:
+        """Return the cell for each value of the search. They are scored on dev data only."""
+        if (search := self.search) is None:
+            return []
+        plain = replace(self, search=None, metrics=())
+        return [
+            replace(plain, name=slug(f"{self.name}-at-{value}"), flags={**self.flags, search.flag: value})
+            for value in search.values
+        ]
+
+    def searched(self, records: Records) -> tuple[list["Cell"], "Cell"]:
+        """Return the trials to run next, and the cell, which has the winning value once no trial is left."""
+        if (search := self.search) is None:
+            return [], self
+        trials, scores = self.trials(), {}
+        for place, trial in enumerate(trials):
+            if record := records.read(trial.stored).get(0):
+                if search.metric not in record["figures"]:
+                    raise InputError(f"the search needs {search.metric}; the runs have {', '.join(record['figures'])}")
+                score = record["figures"][search.metric] * (-1 if search.metric.endswith(_LOWER_IS_BETTER) else 1)
+                scores[place] = -math.inf if math.isnan(score) else score
+        best = max(scores, key=scores.__getitem__, default=0)
+        untried = [place for place in range(len(trials)) if place not in scores]
+        for centre in (search.start, best):
+            if waiting := [trials[place] for place in untried if centre is None or abs(place - centre) <= 1]:
+                return waiting, self
+        return [], replace(self, flags=trials[best].flags, trial=trials[best])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Race:
-    """A speed comparison: some cells' models against their grammar's CKY, or on a treebank with each decoder.
+class SpeedRun:
+    """A timing of some cells' models: against their grammar's CKY, or on a treebank with each decoder.
 
     Attributes:
         models: The cells, by the names that their timings get in the record.
@@ -55,46 +126,11 @@ class Race:
     lengths: Sequence[int] = ()
 
 
-Job = Cell | Race
+def slug(title: str) -> str:
+    """Return a title as part of a file's name."""
+    return re.sub(r"[^\w.]+", "-", title.lower()).strip("-.")
 
 
-class Scope(NamedTuple):
-    """The scale at which a table is run, and the treebanks that it is run on."""
-
-    scale: Scale
-    treebanks: Sequence[str]
-
-
-class ResultsTable:
-    """A table that `chartless reproduce` can run and print.
-
-    Attributes:
-        note: Printed under the table: what a reader must know to compare our results with the published ones.
-        treebanks: The treebanks of the published results. It is empty for a table about random grammars.
-        stand_in: The open treebank that replaces them at the `cpu` scale.
-    """
-
-    title: str
-    note: str
-    scales: Sequence[Scale] = ("cpu", "gpu", "paper")
-    treebanks: Sequence[str] = ()
-    stand_in = "icon"
-
-    def jobs(self, scope: Scope) -> Iterable[Job]:
-        """Return the jobs that fill the table, the most important first."""
-        raise NotImplementedError
-
-    def later_jobs(self, scope: Scope, records: "Records") -> Iterable[Job]:
-        """Return the jobs whose settings follow from the records so far. It is asked again after they have run."""
-        return ()
-
-    def draw(self, scope: Scope, records: "Records") -> None:
-        """Save the table's plot, if it has one, beside the records."""
-
-    def parts(self, scope: Scope, records: "Records") -> dict[str, "Grid"]:
-        """Return the grids to print, by the names that a marker in a Markdown page can give as its PART."""
-        raise NotImplementedError
-
-
-def configs(*names: str) -> list[str]:
-    return [argument for name in names for argument in ("--config", name)]
+def _file_digest(value: str) -> str | None:
+    """Return a digest of the file that a flag's value names, if it names one."""
+    return hashlib.sha256(Path(value).read_bytes()).hexdigest() if os.path.isfile(value) else None

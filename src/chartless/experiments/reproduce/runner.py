@@ -5,28 +5,28 @@ import logging
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
-import torch
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from chartless.errors import InputError, first_line
-from chartless.experiments.reproduce.budget import Budget, BudgetWithCurve
-from chartless.experiments.reproduce.cells import Cell, Job, Race, Scale
-from chartless.experiments.reproduce.races import data_of, run_race
-from chartless.experiments.reproduce.records import Records, origin, seeded
-from chartless.experiments.speed.report import PLOT
-from chartless.files import RUN_MODEL, replacing_file, surviving_folder
+from chartless.experiments.comparison import Result
+from chartless.experiments.reproduce.cells import Cell, SpeedRun
+from chartless.experiments.reproduce.records import Records, seeded
+from chartless.experiments.reproduce.speed_runs import time_models
+from chartless.experiments.summaries import is_finished, read_result
+from chartless.files import surviving_folder
 from chartless.inference.hardware import choose_device, describe_device
+from chartless.runs import Run
 
 logger = logging.getLogger(__name__)
 
-# Two files in a cell's run folder. The first shows that `reproduce` made it, and the second that training has ended.
-_BEGUN, _COST = ".cell", "cost.json"
+Job = tuple[Cell | SpeedRun, int]
+# A file in a cell's run folder, which shows that `reproduce` made it.
+_BEGUN = ".cell"
 _POLL_SECONDS = 2.0
 
 
@@ -39,30 +39,28 @@ class Runner:
 
     Attributes:
         command: Runs a `chartless` command and returns its standard output. It raises if the command fails.
-        resumable: Tells whether a run folder has a checkpoint.
         roots: The folder of each treebank that the user has supplied.
         overrides: Extra arguments for every `fit`.
-        minutes: If set, this replaces every cell's own time budget.
+        device: Where speed runs are timed.
     """
 
-    scale: Scale
     records: Records
     runs: Path
     command: Callable[[Sequence[str]], str]
-    resumable: Callable[[Path], bool]
-    roots: Mapping[str, str]
+    roots: Mapping[str | None, str] = field(default_factory=dict)
     overrides: Sequence[str] = ()
-    minutes: float | None = None
     wandb: str = "disabled"
-    _failed: set[str] = field(default_factory=set)
+    device: str = "auto"
+    _failed: set[Path] = field(default_factory=set)
 
-    def complete(self, jobs: Sequence[tuple[Job, int]]) -> bool:
+    def complete(self, jobs: Sequence[Job]) -> bool:
         """Run each `(job, seed)`, or wait for the process that is running it. Returns whether all succeeded."""
         pending, waiting, whole = list(jobs), False, True
         while pending:
             for job, seed in pending:
                 try:
-                    self._record(job, seed)
+                    with self._lock(job, seed):
+                        self._record(job, seed) if isinstance(job, Cell) else self._time(job, seed)
                 except Timeout:
                     continue
                 except (InputError, RuntimeError) as error:
@@ -80,113 +78,95 @@ class Runner:
                 time.sleep(_POLL_SECONDS)
         return whole
 
-    def _record(self, job: Job, seed: int) -> None:
-        with self._lock(job, seed):
-            if self.records.path(job.name, seed).exists():
-                return
-            if isinstance(job, Race):
-                self._race(job, seed)
-                return
-            cost = self._train(job, seed)
-            scoring = ["--output", str(self._folder(job, seed)), *self._moved(job, seed), *self._logging("disabled")]
-            if job.proposal:
-                scoring += ["--model.proposal", str(self._trained(job.proposal, seed))]
-            figures = cost["figures"]
-            for stage in ("validate", "test") if job.tested else ("validate",):
-                logger.info("%s: %s", seeded(job.name, seed), stage)
-                figures |= json.loads(self.command([stage, *scoring, "--trainer.callbacks", "null"]))
-            self.records.write(job.name, seed, self._arguments(job, seed), cost["origin"], figures)
+    def _record(self, cell: Cell, seed: int) -> None:
+        if cell.is_recorded(self.records, seed):
+            return
+        run = self._train(cell, seed)
+        scoring = ["--output", str(run.folder), *self._root(cell, run), *_logging("disabled")]
+        scoring += self._needed(cell.scoring_needs, seed)
+        result = read_result(run)
+        figures = {name: value for name, value in result.figures.items() if not name.startswith(("val_", "test_"))}
+        is_tested = any(name.startswith("test_") for name in cell.metrics)
+        for stage in ("validate", "test") if is_tested else ("validate",):
+            logger.info("%s: %s", run.folder.name, stage)
+            # The cell's own scores may be marked as those of other settings, such as an RNNG's proposal.
+            figures |= {name.partition("[")[0]: each for name, each in json.loads(self.command([stage, *scoring])).items()}
+        if "operations_per_sentence" in cell.metrics:
+            figures["operations_per_sentence"] = self._operations(scoring)
+        is_on_cpu = run.read_config()["trainer"].get("accelerator") == "cpu"
+        hardware = describe_device(choose_device("cpu" if is_on_cpu else "auto"))
+        self.records.write(cell.stored, seed, [*cell.arguments, *self.overrides], hardware, Result(figures, result.curve))
 
-    def _race(self, race: Race, seed: int) -> None:
-        runs = {name: self._trained(cell, seed) for name, cell in race.models.items()}
-        device, folder = choose_device("cpu" if self.scale == "cpu" else "auto"), self._folder(race, seed)
-        logger.info("%s: timing on %s", folder.name, describe_device(device))
-        figures = run_race(race, runs, self.roots.get(race.treebank or ""), device, folder)
-        if (folder / PLOT).exists():
-            with replacing_file(self.records.path(race.name, seed).with_suffix(".png")) as file:
-                file.write((folder / PLOT).read_bytes())
-        arguments = [*(run.name for run in runs.values()), *self.overrides]
-        self.records.write(race.name, seed, arguments, origin(describe_device(device)), figures)
+    def _operations(self, scoring: Sequence[str]) -> int:
+        with TemporaryDirectory() as folder:
+            file = Path(folder, "operations")
+            counter = {"class_path": f"{__package__}.operations.OperationCount", "init_args": {"file": str(file)}}
+            self.command(["validate", *scoring, "--trainer.callbacks", json.dumps([counter])])
+            return int(file.read_text())
 
-    def _trained(self, cell: Cell, seed: int) -> Path:
-        """Return the run folder of a cell that another job needs. A missing run is trained even if it has a record."""
-        folder = self._folder(cell, seed)
-        if not (folder / _COST).exists():
-            with self._lock(cell, seed):
-                self._train(cell, seed)
-        return folder
+    def _time(self, job: SpeedRun, seed: int) -> None:
+        if not (path := self.records.path(job.name, seed)).exists():
+            runs = {name: self._trained(cell, seed) for name, cell in job.models.items()}
+            device = choose_device(self.device)
+            logger.info("%s: timing on %s", job.name, describe_device(device))
+            figures = time_models(job, runs, self.roots.get(job.treebank), device, path.with_suffix(".png"))
+            arguments = [*(run.folder.name for run in runs.values()), *self.overrides]
+            self.records.write(job.name, seed, arguments, describe_device(device), Result(figures))
 
-    def _train(self, cell: Cell, seed: int) -> dict[str, Any]:
-        """Start or resume a cell's training, unless it has finished, and return what it cost."""
-        folder = self._folder(cell, seed)
-        if folder.name in self._failed:
-            raise InputError(f"{folder.name} could not be trained")
-        if not (folder / _COST).exists():
-            if cell.starts_from:
-                self._trained(cell.starts_from, seed)
-            # On a CPU the budget counts CPU time, and one thread gets the most done in a given CPU time.
-            one_core = self.scale == "cpu" and cell.minutes is not None
-            self._failed.add(folder.name)
-            with _threads(1 if one_core else torch.get_num_threads()):
-                self.command(["fit", *self._fit_arguments(cell, seed, one_core), "--output", str(folder)])
-            self._failed.remove(folder.name)
-        return dict(json.loads((folder / _COST).read_bytes()))
+    def _needed(self, needs: Mapping[str, Cell], seed: int) -> list[str]:
+        return [f"--{flag}={self._trained(cell, seed).folder}" for flag, cell in needs.items()]
 
-    def _fit_arguments(self, cell: Cell, seed: int, on_cpu: bool) -> list[str]:
-        folder = self._folder(cell, seed)
-        if not (folder / _BEGUN).exists() and any(folder.glob("*")):
-            raise InputError(f"{folder} was not made by reproduce; choose another folder as --runs")
-        shared = [*self._logging(self.wandb), "--trainer.default_root_dir", str(folder)]
-        if self.resumable(folder):
-            logger.info("%s: resuming", folder.name)
-            return ["--resume", *self._moved(cell, seed), *shared]
-        logger.info("%s: training", folder.name)
-        # An attempt that ended before its first checkpoint may have left a model, which `fit` would not replace.
-        while (model := surviving_folder(folder / RUN_MODEL)).exists():
-            shutil.rmtree(model)
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / _BEGUN).touch()
-        settings = {"minutes": self.minutes or cell.minutes, "report": _COST}
-        timer = BudgetWithCurve if cell.curve else Budget
-        budget = {"class_path": f"{timer.__module__}.{timer.__name__}", "init_args": settings}
-        return [
-            *self._arguments(cell, seed),
-            *self._root(cell),
-            *shared,
-            *("--seed_everything", str(seed), "--wandb.name", f"{self.runs.name}/{folder.name}"),
-            *("--trainer.devices", "1", "--trainer.num_nodes", "1", *(("--trainer.accelerator", "cpu") * on_cpu)),
-            *("--trainer.max_time", "null", f"--trainer.callbacks+={json.dumps(budget)}"),
-        ]
+    def _trained(self, cell: Cell, seed: int) -> Run:
+        """Return the run of a cell that another job needs. A missing run is trained even if it has a record."""
+        if is_finished(run := self._run(cell, seed)):
+            return run
+        with self._lock(cell, seed):
+            return self._train(cell, seed)
 
-    def _arguments(self, cell: Cell, seed: int) -> list[str]:
-        start = ["--model.encoder.pretrained", str(self._folder(cell.starts_from, seed))] if cell.starts_from else []
-        return [*cell.arguments, *start, *self.overrides]
+    def _train(self, cell: Cell, seed: int) -> Run:
+        """Start or resume a cell's training, unless it has finished."""
+        run = self._run(cell, seed)
+        if run.folder in self._failed:
+            raise InputError(f"{run.folder.name} could not be trained")
+        if not (run.folder / _BEGUN).exists() and any(run.folder.glob("*")):
+            raise InputError(f"{run.folder} was not made by reproduce; choose another folder as --runs")
+        if is_finished(run):
+            return run
+        if resumes := run.checkpoint.is_file():
+            arguments = ["--resume"]
+        else:
+            arguments = [*cell.arguments, *self._needed(cell.needs, seed), *self.overrides]
+            arguments += ["--seed_everything", str(seed), "--wandb.name", f"{self.runs.name}/{run.folder.name}"]
+            arguments += ["--trainer.devices", "1", "--trainer.num_nodes", "1"]
+            _clear(run)
+        logger.info("%s: %s", run.folder.name, "resuming" if resumes else "training")
+        self._failed.add(run.folder)
+        self.command(["fit", *arguments, *self._root(cell, run), *_logging(self.wandb), "--output", str(run.folder)])
+        self._failed.remove(run.folder)
+        return run
 
-    def _root(self, cell: Cell) -> list[str]:
-        root = self.roots.get(cell.treebank or "")
-        return ["--data.root", root] if root else []
+    def _root(self, cell: Cell, run: Run) -> list[str]:
+        """Return `--data.root`, unless the run has it already. The flag also resets any overridden split."""
+        root = self.roots.get(cell.treebank)
+        return ["--data.root", root] if root and root != run.data.get("root") else []
 
-    def _moved(self, cell: Cell, seed: int) -> list[str]:
-        """Return `--data.root` if the treebank has moved since training. The flag also resets any overridden split."""
-        root = self._root(cell)
-        return root if root and root[1] != data_of(self._folder(cell, seed))["root"] else []
+    def _run(self, job: Cell | SpeedRun, seed: int) -> Run:
+        return Run(self.runs / seeded((job.trial or job).stored if isinstance(job, Cell) else job.name, seed))
 
-    def _logging(self, wandb: str) -> list[str]:
-        return ["--wandb.mode", wandb, "--trainer.enable_progress_bar", str(sys.stderr.isatty()).lower()]
-
-    def _folder(self, job: Job, seed: int) -> Path:
-        return self.runs / seeded((isinstance(job, Cell) and job.run) or job.name, seed)
-
-    def _lock(self, job: Job, seed: int) -> Any:
+    def _lock(self, job: Cell | SpeedRun, seed: int) -> BaseFileLock:
         """Return a lock that raises `Timeout` at once if another process holds it."""
-        return FileLock(self.runs / ".locks" / self._folder(job, seed).name, timeout=0)
+        return FileLock(self.runs / ".locks" / self._run(job, seed).folder.name, timeout=0)
 
 
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+def _logging(wandb: str) -> list[str]:
+    return ["--wandb.mode", wandb, "--trainer.enable_progress_bar", str(sys.stderr.isatty()).lower()]
+
+
+def _clear(run: Run) -> None:
+    """Make a new run's folder. An attempt that ended before its first checkpoint may have left files in it."""
+    while (model := surviving_folder(run.model)).exists():
+        shutil.rmtree(model)
+    for file in (run.config, run.grammar, run.metrics, run.record):
+        file.unlink(missing_ok=True)
+    run.folder.mkdir(parents=True, exist_ok=True)
+    (run.folder / _BEGUN).touch()

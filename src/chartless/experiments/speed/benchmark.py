@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from chartless.errors import InputError
-from chartless.experiments.speed.contenders import Contender, cky_contenders, model_contenders
+from chartless.experiments.speed.parsers import TimedParser, cky_parsers, model_parsers
 from chartless.experiments.speed.meters import peak_megabytes, time_jobs
 from chartless.inference.hardware import Precision
 from chartless.limits import MAX_WORDS
@@ -72,6 +72,10 @@ class Timing(NamedTuple):
     fastest: float
     megabytes: float | None
 
+    @property
+    def work(self) -> str:
+        return f"batch {self.batch_size}" + (f", {self.length} words" if self.length else "")
+
 
 def benchmark_model(
     model: SpanModel,
@@ -86,28 +90,28 @@ def benchmark_model(
 
     The model's weights and the global random state are left unchanged.
     """
-    contenders = model_contenders(model, device, precision, span_cky=grammar is None)
+    parsers = model_parsers(model, device, precision, span_cky=grammar is None)
     if grammar is not None:
-        contenders += cky_contenders(grammar, device, torch_struct=options.torch_struct)
-    return compare(contenders, sentences, grammar, options)
+        parsers += cky_parsers(grammar, device, torch_struct=options.torch_struct)
+    return compare(parsers, sentences, grammar, options)
 
 
 def compare(
-    contenders: Sequence[Contender], sentences: Sentences, grammar: Grammar | None, options: BenchmarkOptions
+    parsers: Sequence[TimedParser], sentences: Sentences, grammar: Grammar | None, options: BenchmarkOptions
 ) -> list[Timing]:
-    """Time every contender on the same batches: of `sentences` at each batch size, and then at each fixed length.
+    """Time every parser on the same batches: of `sentences` at each batch size, and then at each fixed length.
 
     Sentences of a fixed length are sampled from the grammar or, if there is none, cut from the words of `sentences`.
     """
     timings: list[Timing] = []
     for size in options.batch_sizes:
-        timings += _time(contenders, typical_batches(sentences, size, options.batches), None, options.rounds)
+        timings += _time(parsers, typical_batches(sentences, size, options.batches), None, options.rounds)
     size = options.batch_sizes[0]
-    # Each contender's seconds for a batch, divided by the cube of the length.
+    # Each parser's seconds for a batch, divided by the cube of the length.
     cube = statistics.fmean(len(words) ** 3 for words in sentences)
     costs = {each.parser: size / each.rate / cube for each in timings if each.batch_size == size}
     for length in sorted(set(options.lengths)):
-        quick = [each for each in contenders if costs.get(each.name, float("inf")) * length**3 < _SLOWEST_SECONDS]
+        quick = [each for each in parsers if costs.get(each.name, float("inf")) * length**3 < _SLOWEST_SECONDS]
         if batch := _of_length(length, size, sentences, grammar):
             timed = list(_time(quick, [batch], length, options.rounds))
             costs = {each.parser: size / each.rate / length**3 for each in timed}
@@ -143,24 +147,24 @@ def _of_length(length: int, count: int, sentences: Sentences, grammar: Grammar |
 
 
 def _time(
-    contenders: Sequence[Contender], batches: list[Sentences], length: int | None, rounds: int
+    parsers: Sequence[TimedParser], batches: list[Sentences], length: int | None, rounds: int
 ) -> Iterator[Timing]:
-    def parse_all(contender: Contender) -> None:
+    def parse_all(parser: TimedParser) -> None:
         for batch in batches:
-            contender.parse(batch)
-        if contender.device.type != "cpu":
-            torch.accelerator.synchronize(contender.device)
+            parser.parse(batch)
+        if parser.device.type != "cpu":
+            torch.accelerator.synchronize(parser.device)
 
-    memory: dict[Contender, float | None] = {}
-    for contender in contenders:
+    memory: dict[TimedParser, float | None] = {}
+    for parser in parsers:
         try:
             # Neither call is timed. The first compiles the kernels, and the second also warms up every batch shape.
-            contender.parse(batches[0][:1])
-            memory[contender] = peak_megabytes(partial(parse_all, contender), contender.device)
+            parser.parse(batches[0][:1])
+            memory[parser] = peak_megabytes(partial(parse_all, parser), parser.device)
         except torch.OutOfMemoryError:
-            logger.warning("%s ran out of memory on a batch of %d sentences", contender.name, len(batches[0]))
-    for contender, seconds in time_jobs({each: partial(parse_all, each) for each in memory}, rounds).items():
+            logger.warning("%s ran out of memory on a batch of %d sentences", parser.name, len(batches[0]))
+    for parser, seconds in time_jobs({each: partial(parse_all, each) for each in memory}, rounds).items():
         own = [sum(map(len, batches)) / each for each in seconds]
         yield Timing(
-            contender.name, len(batches[0]), length, statistics.median(own), min(own), max(own), memory[contender]
+            parser.name, len(batches[0]), length, statistics.median(own), min(own), max(own), memory[parser]
         )

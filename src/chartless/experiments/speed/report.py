@@ -18,22 +18,25 @@ def as_text(timings: Sequence[Timing]) -> str:
     parsers = list(dict.fromkeys(each.parser for each in timings))
     rows: dict[str, list[str]] = {"sentences/s (peak MB)": list(parsers)}
     for each in timings:
-        name = f"batch {each.batch_size}" + (f", {each.length} words" if each.length else "")
         memory = "" if each.megabytes is None else f" ({each.megabytes:,.0f})"
         rate = f"{each.rate:,.{int(each.rate < 100)}f}"
-        rows.setdefault(name, ["-"] * len(parsers))[parsers.index(each.parser)] = rate + memory
+        rows.setdefault(each.work, ["-"] * len(parsers))[parsers.index(each.parser)] = rate + memory
     return format_table(([name, *cells] for name, cells in rows.items()), gap=3)
 
 
 def write_report(timings: Sequence[Timing], folder: Path, title: str) -> None:
     """Write `TABLE` and `PLOT` into the folder."""
+    rounded = ([round(value, 2) if isinstance(value, float) else value for value in each] for each in timings)
+    csv.writer(table := io.StringIO()).writerows([COLUMNS, *rounded])
+    write_text(folder / TABLE, table.getvalue())
+    draw_timings(timings, folder / PLOT, title)
+
+
+def draw_timings(timings: Sequence[Timing], path: Path, title: str) -> None:
     # A bare figure needs no display, and leaves pyplot's global state alone.
     from matplotlib.figure import Figure
     from matplotlib.ticker import NullFormatter
 
-    rounded = ([round(value, 2) if isinstance(value, float) else value for value in each] for each in timings)
-    csv.writer(table := io.StringIO()).writerows([COLUMNS, *rounded])
-    write_text(folder / TABLE, table.getvalue())
     panels = {
         "Sentences in a batch": [(each.batch_size, each) for each in timings if each.length is None],
         "Words in a sentence": [(each.length, each) for each in timings if each.length is not None],
@@ -53,5 +56,5 @@ def write_report(timings: Sequence[Timing], folder: Path, title: str) -> None:
     plots[0].set_ylabel("Sentences a second")
     figure.legend(*plots[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.suptitle(title, fontsize="medium")
-    with replacing_file(folder / PLOT) as file:
+    with replacing_file(path) as file:
         figure.savefig(file, format="png", dpi=130)

@@ -24,15 +24,15 @@ MODEL = "model"
 _MOST_DENSE_SYMBOLS = 200
 
 
-class Contender(NamedTuple):
+class TimedParser(NamedTuple):
     name: str
     parse: Callable[[Sentences], object]
     device: torch.device
 
 
-def model_contenders(
+def model_parsers(
     model: SpanModel, device: torch.device, precision: Precision, *, span_cky: bool
-) -> list[Contender]:
+) -> list[TimedParser]:
     """Return a copy of the model as `chartless parse` runs it and, with `span_cky`, the same with the CKY decoder."""
     with torch.inference_mode(False):
         own = replace(model, network=copy.deepcopy(model.network))
@@ -42,19 +42,19 @@ def model_contenders(
         decoders = {MODEL: "confident" if decoders[MODEL] == "cky" else decoders[MODEL], "model + span CKY": "cky"}
     options = {"device": str(device), "precision": precision, "batch_tokens": sys.maxsize}
     return [
-        Contender(name, Parser(own, decoder=decoder, **options).parse, device)  # type: ignore[arg-type]
+        TimedParser(name, Parser(own, decoder=decoder, **options).parse, device)  # type: ignore[arg-type]
         for name, decoder in decoders.items()
     ]
 
 
-def cky_contenders(grammar: Grammar, device: torch.device, *, torch_struct: bool) -> list[Contender]:
+def cky_parsers(grammar: Grammar, device: torch.device, *, torch_struct: bool) -> list[TimedParser]:
     """Return the compiled CKY on torch's number of threads, and whichever other exact parsers run on the device."""
     name = "tuned CKY" if device.type == "cpu" else "tuned CKY (CPU)"
-    contenders = [Contender(name, ExactParser(grammar, threads=torch.get_num_threads()).parse, torch.device("cpu"))]
+    parsers = [TimedParser(name, ExactParser(grammar, threads=torch.get_num_threads()).parse, torch.device("cpu"))]
     if triton_cky.is_available(device):
-        contenders.append(Contender("tuned CKY (Triton)", triton_cky.TritonCKY(grammar, device).parse, device))
+        parsers.append(TimedParser("tuned CKY (Triton)", triton_cky.TritonCKY(grammar, device).parse, device))
     if torch_struct and len(grammar.symbols) > _MOST_DENSE_SYMBOLS:
         logger.warning("torch-struct is left out, since the grammar has over %d nonterminals", _MOST_DENSE_SYMBOLS)
     elif torch_struct and torch_struct_cky.is_available():
-        contenders.append(Contender("torch-struct", torch_struct_cky.TorchStructCKY(grammar, device).parse, device))
-    return contenders
+        parsers.append(TimedParser("torch-struct", torch_struct_cky.TorchStructCKY(grammar, device).parse, device))
+    return parsers

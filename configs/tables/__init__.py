@@ -1,0 +1,1 @@
+"""The shipped experiments of `chartless reproduce`."""
