@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 from statistics import fmean
 
+from reports import Grid, publish
+
 from chartless import Parser, Tree, read_trees
-from chartless.experiments.reproduce.grids import Grid
-from chartless.experiments.reproduce.reports import publish
 from chartless.metrics import SpanF1
 from chartless.trees.corpora import read_split
 

@@ -11,10 +11,9 @@ from itertools import islice
 from pathlib import Path
 
 import torch
+from reports import Grid, publish
 from timing import add_rounds_and_output, rate, time_jobs
 
-from chartless.experiments.reproduce.grids import Grid
-from chartless.experiments.reproduce.reports import publish
 from chartless.experiments.speed.benchmark import typical_batches
 from chartless.pcfg.arrays import Sentences
 from chartless.pcfg.charts import ExactParser

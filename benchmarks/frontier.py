@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
+from reports import Grid, publish
 from timing import rate
 
 from chartless import Parser, Tree, read_trees
-from chartless.experiments.reproduce.grids import Grid
-from chartless.experiments.reproduce.reports import publish
 from chartless.metrics import SpanF1
 
 # After the first round, which gives the F1, a slow model is timed on a sample that takes about this long.

@@ -45,6 +45,8 @@ def main(arguments: Sequence[str]) -> int:
     names = options.stages or list(STAGES)
     for name in names:
         stage = STAGES[name]
+        if setting.rehearsal and not stage.can_rehearse:
+            continue
         while results.get(name, {}).get("status") != PASSED and (left := end - time.monotonic()) >= LEAST_SECONDS:
             print(f"{name}: running; its log is {setting.output / name}.log", file=sys.stderr, flush=True)
             outcome = run_stage(name, stage, setting, min(left, 60 * stage.minutes))
@@ -65,7 +67,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--output", type=Path, metavar="FOLDER", help="for logs and results (default: runs/gpu or runs/gpu-rehearsal)")
     add("--encoder", type=folder, metavar="FOLDER", help="a Hugging Face encoder; by default, an untrained BERT")
     add("--treebank", type=folder, metavar="FOLDER", help="a treebank to train on; by default, sampled trees")
-    add("--rehearse", action="store_true", help="run every stage on the CPU, at toy size")
+    add("--rehearse", action="store_true", help="run every stage but ddp-nccl on the CPU, at toy size")
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.stages if name not in STAGES]:
         parser.error(f"there is no stage {unknown[0]!r}; choose from {', '.join(STAGES)}")

@@ -53,11 +53,17 @@ Steps = Iterator[list[Command]]
 
 
 class Stage(NamedTuple):
-    """With `resumes`, a stage that runs out of its `minutes` is started again for as long as there is time."""
+    """One part of the check.
+
+    Attributes:
+        resumes: Whether to start it again after its `minutes`, for as long as there is time.
+        can_rehearse: Whether it means anything on a CPU. If not, a rehearsal leaves it as not run.
+    """
 
     steps: Callable[[Setting], Steps]
     minutes: float
     resumes: bool = False
+    can_rehearse: bool = True
 
 
 def model_tests(setting: Setting) -> Steps:
@@ -78,7 +84,7 @@ def treebank_fit(setting: Setting) -> Steps:
 
 def ddp(name: str, backend: str, ranks: int, setting: Setting) -> Steps:
     """Start each rank as torchrun would start a node with one device, so that they all use the first GPU."""
-    options = {"process_group_backend": "gloo" if setting.rehearsal else backend}
+    options = {"process_group_backend": backend}
     strategy = json.dumps({"class_path": "DDPStrategy", "init_args": options})
     fit = [*_fit(setting, setting.output / name, steps=100), "--trainer.strategy", strategy]
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -90,20 +96,19 @@ def ddp(name: str, backend: str, ranks: int, setting: Setting) -> Steps:
 
 
 def speed_tables(setting: Setting) -> Steps:
-    # Table 11's measurements include those of Table 5, which is then only printed.
-    for table in ("11", "5"):
-        yield [_reproduce(setting, table, "--scale", "cpu" if setting.rehearsal else "gpu")]
+    yield [_reproduce(setting, "5", "--scale", "cpu" if setting.rehearsal else "gpu")]
 
 
 def accuracy_table(setting: Setting) -> Steps:
-    cells = ["--cells", "gradient-decoding-800"] if setting.rehearsal else []
+    # Cells run in the order of their patterns.
+    cells = ["--cells=gradient-decoding-800", *([] if setting.rehearsal else ["--cells=*-800", "--cells=*"])]
     yield [_reproduce(setting, "4", "--scale", "gpu", *cells)]
 
 
 STAGES = {
     "tests": Stage(model_tests, 8),
     "encoder": Stage(treebank_fit, 4),
-    "ddp-nccl": Stage(partial(ddp, "ddp-nccl", "nccl", 1), 2),
+    "ddp-nccl": Stage(partial(ddp, "ddp-nccl", "nccl", 1), 2, can_rehearse=False),
     "ddp-gloo": Stage(partial(ddp, "ddp-gloo", "gloo", 2), 2),
     "tables-5-11": Stage(speed_tables, 8),
     "table-4": Stage(accuracy_table, 9, resumes=True),

@@ -5,9 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
+from reports import Grid, publish
+
 from chartless.experiments.headedness import attention, draw, headedness
-from chartless.experiments.reproduce.grids import Grid
-from chartless.experiments.reproduce.reports import publish
 from chartless.models.base import Ability
 from chartless.models.storage import load_model
 from chartless.trees.corpora import read_split

@@ -5,11 +5,10 @@ import statistics
 from functools import partial
 
 import torch
+from reports import Grid, publish
 from timing import add_rounds_and_output, time_jobs
 
 from chartless import Parser, read_trees
-from chartless.experiments.reproduce.grids import Grid
-from chartless.experiments.reproduce.reports import publish
 
 
 def parse(parser: Parser, calls: list[list[tuple[str, ...]]], threads: int) -> None:

@@ -15,12 +15,11 @@ import openvino
 import torch
 from huggingface_hub import hf_hub_download
 from onnxruntime.quantization import quantize_dynamic
+from reports import Grid, publish
 from timing import add_rounds_and_output, rate, time_jobs
 
 from chartless import read_trees
 from chartless.cpu_features import instruction_set
-from chartless.experiments.reproduce.grids import Grid
-from chartless.experiments.reproduce.reports import publish
 from chartless.inference.hardware import has_fast_bf16
 from chartless.kernels.bert import NativeBert
 from chartless.kernels.compiled import fastest_linear

@@ -14,13 +14,12 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from reports import Grid, publish
 
 from chartless import LanguageModel, score_syntaxgym
 from chartless.experiments.negative_polarity import anybody_pairs
 from chartless.experiments.pair_files import Pair, read_pairs
 from chartless.experiments.pairs import credit, judge
-from chartless.experiments.reproduce.grids import Grid
-from chartless.experiments.reproduce.reports import publish
 from chartless.experiments.syntaxgym import CIRCUITS
 from chartless.files import write_text
 from chartless.trees.corpora import read_split

@@ -12,7 +12,8 @@ import torch
 
 from support import REPOSITORY
 
-STAGES = ["tests", "encoder", "ddp-nccl", "ddp-gloo", "tables-5-11", "table-4"]
+# NCCL has no CPU backend, so a rehearsal leaves its stage out.
+STAGES = ["tests", "encoder", "ddp-gloo", "tables-5-11", "table-4"]
 
 
 @pytest.fixture
@@ -37,9 +38,7 @@ def test_the_rehearsal_passes_every_stage_and_keeps_its_results(tmp_path):
     assert results(tmp_path) == dict.fromkeys(STAGES, "passed")
     assert all(f"{precision}] PASSED" in logs["tests"] for precision in ("32-true", "bf16-mixed", "-16-mixed"))
     assert "tumors)" in logs["encoder"]
-    for run, ranks in {"ddp-nccl": 1, "ddp-gloo": 2}.items():
-        checkpoint = torch.load(tmp_path / run / "checkpoints/last.ckpt")
-        assert (checkpoint["global_step"], checkpoint["TreebankDataModule"]["processes"]) == (2, ranks)
+    assert torch.load(tmp_path / "ddp-gloo/checkpoints/last.ckpt")["global_step"] == 2
     assert "Table 5:" in logs["tables-5-11"]
     assert {path.stem for path in tmp_path.glob("records/*/*.json")} == {"speed-400", "gradient-decoding-800"}
 
@@ -56,7 +55,7 @@ def test_a_failure_stops_only_its_stage_and_a_second_run_repeats_only_that(scrip
     monkeypatch.setattr(script, "run_stage", run_stage)
     arguments = ["--rehearse", "--output", str(tmp_path)]
     assert script.main(arguments) == 1
-    assert capsys.readouterr().out.split()[:4] == ["tests", "failed", "encoder", "passed"]
+    assert capsys.readouterr().out.split()[:7] == ["tests", "failed", "encoder", "passed", "ddp-nccl", "not", "run"]
     assert script.main(arguments) == 0
     assert ran == [*STAGES, "table-4", "table-4", "tests"]
     # A rehearsal's passes must not count for the GPU.

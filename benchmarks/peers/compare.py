@@ -33,14 +33,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+# reports.py is in the folder above.
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
 from contender import Workload
 from remote import Remote, WorkerError
+from reports import save_tables
 from results import Row, table
 from workloads import make_workload
 
 from chartless import read_trees
 from chartless.cpu_features import instruction_set
-from chartless.experiments.reproduce.reports import save_tables
 from chartless.inference.hardware import choose_device, choose_precision
 
 ENCODERS = ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"]

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from contender import Work
-
-from chartless.experiments.reproduce.grids import Grid
+from reports import Grid
 
 
 @dataclass

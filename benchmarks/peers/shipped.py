@@ -11,13 +11,15 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+# reports.py is in the folder above.
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
 import torch
 from remote import Remote
+from reports import Grid, publish
 from workloads import make_workload
 
 from chartless import Parser, read_trees
-from chartless.experiments.reproduce.grids import Grid
-from chartless.experiments.reproduce.reports import publish
 
 _BATCH_TOKENS = (256, 512, 1024, 2048)
 # benepar's batch sizes are tried on only every Nth sentence.

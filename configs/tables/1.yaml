@@ -17,7 +17,7 @@ rows:
       # At the default width, these two layers would be larger than the small encoder below them.
       cpu: {model: ChartParser, model.factored_attention.layers: 2, model.factored_attention.width: 256}
     published:
-      test_f1: {ptb: 95.59, ctb: 91.75, german: 90.20, korean: 88.80}
+      test_f1: {ptb: 95.59, ctb: 91.75, german: "90.20", korean: "88.80"}
   Chart parser:
     name: chart
     scales: {cpu: {model: ChartParser}}
@@ -28,7 +28,7 @@ rows:
     name: classifier
     scales: {cpu: {model: SpanClassifier}}
     published:
-      val_f1: {ptb: 95.50, ctb: 93.17, german: 93.47, korean: 89.74}
+      val_f1: {ptb: "95.50", ctb: 93.17, german: 93.47, korean: 89.74}
       test_f1: {ptb: 95.64, ctb: 90.54, german: 90.13, korean: 89.05}
       minutes: {ptb: 1 h, ctb: 0.5 h, german: 4.5 h, korean: 1.5 h}
   Gradient decoding:

@@ -18,8 +18,8 @@ rows:
       cpu: {model: ChartParser, model.factored_attention.layers: 2, model.factored_attention.width: 256}
     published:
       test_f1:
-        {german: 90.20, korean: 88.80, basque: 90.70, french: 87.35,
-         hebrew: 92.95, hungarian: 94.60, polish: 96.26, swedish: 89.94}
+        {german: "90.20", korean: "88.80", basque: "90.70", french: 87.35,
+         hebrew: 92.95, hungarian: "94.60", polish: 96.26, swedish: 89.94}
   Span classifier:
     name: classifier
     scales: {cpu: {model: SpanClassifier}}

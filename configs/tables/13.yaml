@@ -13,7 +13,7 @@ rows:
     name: pretraining-unshared
     metrics: [val_perplexity]
     scales: {cpu: {data.train_size: 100000}}
-    published: {val_perplexity: 92.20}
+    published: {val_perplexity: "92.20"}
   Pretraining + SL:
     <<: *pretraining
     name: pretraining-shared

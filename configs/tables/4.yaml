@@ -18,7 +18,7 @@ rows:
   Transformer:
     scales: {cpu: {model.optimizer.lr: 2.5e-3}}
     published:
-      test_raw_f1: {100: 98.31, 400: 87.86, 800: 74.80}
+      test_raw_f1: {100: 98.31, 400: 87.86, 800: "74.80"}
       test_delta_lp: {100: 0.04, 400: 0.29, 800: 0.45}
       minutes: {400: 11 h}
   + SL:

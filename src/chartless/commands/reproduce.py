@@ -86,7 +86,12 @@ def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
     add("--no-train", action="store_true", help="train nothing, and only print the recorded results")
     treebank = "run on this treebank, read from FOLDER; may be repeated (default: the table's)"
     add("--treebank", type=_treebank, action="append", default=[], metavar="NAME[=FOLDER]", help=treebank)
-    add("--cells", action="append", metavar="PATTERN", help="run only cells that match, such as '*-800'; may be repeated")
+    add(
+        "--cells",
+        action="append",
+        metavar="PATTERN",
+        help="run only cells that match, such as '*-800'; may be repeated",
+    )
     add("--minutes", type=float, metavar="M", help="stop each cell after M minutes, to try a table out")
     modes = ("disabled", "offline", "online")
     add("--wandb", choices=modes, default="disabled", help="how to log to Weights & Biases (default: %(default)s)")
@@ -128,7 +133,8 @@ def _chosen(table: Table, patterns: Sequence[str]) -> list[Cell | SpeedRun]:
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in names + trials):
             raise InputError(f"no cell matches {pattern}; the cells are {', '.join(names)}")
-    return [job for job in jobs if any(fnmatchcase(job.name, pattern) for pattern in patterns)]
+    places = dict.fromkeys(at for pattern in patterns for at, name in enumerate(names) if fnmatchcase(name, pattern))
+    return [jobs[place] for place in places]
 
 
 def _missing(jobs: Sequence[Cell | SpeedRun], seeds: int, records: Records) -> Iterator[tuple[Cell | SpeedRun, int]]:

@@ -119,10 +119,18 @@ def _cells(group: Group, metric: str, heading: str, form: Format) -> Iterator[tu
 def _shown(metric: str, spread: Spread, seeds: int) -> str:
     if metric == "minutes":
         minutes = spread.mean
-        return f"{minutes * 60:.0f} s" if minutes < 1 else f"{minutes:.1f} min" if minutes < 120 else f"{minutes / 60:.1f} h"
+        return (
+            f"{minutes * 60:.0f} s"
+            if minutes < 1
+            else f"{minutes:.1f} min"
+            if minutes < 120
+            else f"{minutes / 60:.1f} h"
+        )
     if not metric.startswith(("val_", "test_", "f1")):
         return format(spread.mean, ",.0f" if spread.mean >= 100 else ".3g")
-    return format(spread, "z.3f" if "delta_lp" in metric else ".2f") + (f", n={spread.runs}" if spread.runs < seeds else "")
+    return format(spread, "z.3f" if "delta_lp" in metric else ".2f") + (
+        f", n={spread.runs}" if spread.runs < seeds else ""
+    )
 
 
 def _laid_out(header: list[str], rows: list[list[str]], form: Format, align: str) -> str:
@@ -136,4 +144,6 @@ def _laid_out(header: list[str], rows: list[list[str]], form: Format, align: str
     escapes = str.maketrans(_LATEX)
     top, *body = (" & ".join(visible(cell).translate(escapes) for cell in row) + r" \\" for row in (header, *rows))
     columns = ("l" * align.count("<")).ljust(len(header), "r")
-    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", r"\hline", top, r"\hline", *body, r"\hline", r"\end{tabular}"])
+    return "\n".join(
+        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", top, r"\hline", *body, r"\hline", r"\end{tabular}"]
+    )

@@ -39,7 +39,9 @@ def draw_curves(groups: Sequence[Group], metric: str, against: str, path: Path) 
         validations = list(zip(*curves, strict=False))
         if not validations:
             if group.results:
-                logger.warning("%s has no curve of %s against %s", f"{group.row} {group.column}".strip(), metric, against)
+                logger.warning(
+                    "%s has no curve of %s against %s", f"{group.row} {group.column}".strip(), metric, against
+                )
             continue
         x = [fmean(point[key] for point in points) for points in validations]
         scores = [[point[metric] for point in points] for points in validations]
@@ -53,7 +55,7 @@ def draw_curves(groups: Sequence[Group], metric: str, against: str, path: Path) 
         panel.set(title=_plain(column), xlabel=label, ylabel=_plain(metric))
         panel.locator_params(axis="x", nbins=5)
         panel.grid(alpha=0.3)
-    figure.legend(lines.values(), map(_plain, lines), loc="outside lower center", frameon=False)
+    figure.legend(lines.values(), map(_plain, lines), loc="outside lower center", ncols=len(columns), frameon=False)
     with replacing_file(path) as file:
         figure.savefig(file, format=path.suffix[1:], dpi=110)
 

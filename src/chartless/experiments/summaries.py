@@ -69,7 +69,9 @@ def summarize_runs(folders: Iterable[Source]) -> list[RunGroup]:
         if twin := next((other for other in group if seeds[other] == seeds[run]), None):
             logger.warning("%s and %s have the same seed, so their spread is too small", twin.folder, run.folder)
         group.append(run)
-    return [_group(runs, {key: found[runs[0]][key] for key in varied if key in found[runs[0]]}) for runs in groups.values()]
+    return [
+        _group(runs, {key: found[runs[0]][key] for key in varied if key in found[runs[0]]}) for runs in groups.values()
+    ]
 
 
 def as_flags(section: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
@@ -100,7 +102,9 @@ def read_result(run: Run) -> Result:
     with suppress(FileNotFoundError):
         figures |= json.loads(_old_cost(run).read_bytes())["figures"]
     dev = ({name: value for name, value in steps[step].items() if name.startswith("val_")} for step in sorted(scored))
-    return Result(figures, [each | _progress(steps[step]) for step, each in zip(sorted(scored), dev, strict=True) if each])
+    return Result(
+        figures, [each | _progress(steps[step]) for step, each in zip(sorted(scored), dev, strict=True) if each]
+    )
 
 
 def is_finished(run: Run) -> bool:
@@ -116,7 +120,9 @@ def is_finished(run: Run) -> bool:
         # With no dev split, the model is saved only at the end.
         return bool(record.model)
     last = max(validated)
-    is_past_patience = sum(step > record.model["step"] for step in validated) >= (config.get("patience") or len(rows) + 1)
+    is_past_patience = sum(step > record.model["step"] for step in validated) >= (
+        config.get("patience") or len(rows) + 1
+    )
     reached = {"trainer.max_steps": last + 1, "trainer.max_epochs": validated[last].get("epoch", 0) + 1}
     limits = {name: config[name] for name in reached if (config.get(name) or -1) > 0}
     if last < max(row["step"] for row in rows):

@@ -90,12 +90,16 @@ class Runner:
         for stage in ("validate", "test") if is_tested else ("validate",):
             logger.info("%s: %s", run.folder.name, stage)
             # The cell's own scores may be marked as those of other settings, such as an RNNG's proposal.
-            figures |= {name.partition("[")[0]: each for name, each in json.loads(self.command([stage, *scoring])).items()}
+            figures |= {
+                name.partition("[")[0]: each for name, each in json.loads(self.command([stage, *scoring])).items()
+            }
         if "operations_per_sentence" in cell.metrics:
             figures["operations_per_sentence"] = self._operations(scoring)
         is_on_cpu = run.read_config()["trainer"].get("accelerator") == "cpu"
         hardware = describe_device(choose_device("cpu" if is_on_cpu else "auto"))
-        self.records.write(cell.stored, seed, [*cell.arguments, *self.overrides], hardware, Result(figures, result.curve))
+        self.records.write(
+            cell.stored, seed, [*cell.arguments, *self.overrides], hardware, Result(figures, result.curve)
+        )
 
     def _operations(self, scoring: Sequence[str]) -> int:
         with TemporaryDirectory() as folder:

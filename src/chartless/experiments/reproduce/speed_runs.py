@@ -44,7 +44,9 @@ def time_models(
     return _figures((f"{each.parser}, {each.work}", each) for each in timings)
 
 
-def _on_grammar(job: SpeedRun, models: Mapping[str, SpanModel], data: PCFGDataModule, device: torch.device) -> list[Timing]:
+def _on_grammar(
+    job: SpeedRun, models: Mapping[str, SpanModel], data: PCFGDataModule, device: torch.device
+) -> list[Timing]:
     drawn = samples(data.pcfg, seed=0, min_length=data.lengths[0], max_length=data.lengths[1])
     count = SENTENCES if job.batches else _PAPER_SENTENCES
     sentences = [sample.tree.words for sample in islice(drawn, count)]

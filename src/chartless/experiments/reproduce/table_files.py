@@ -22,21 +22,14 @@ class _Key(str):
     place: str
 
 
-class _Number(float):
-    """A number that prints as it was typed, so that a published 74.80 keeps its last digit."""
-
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         own = [key.value for key, _ in node.value]
         for number, (key, _) in enumerate(node.value):
             if not isinstance(key.value, str) or key.value in own[:number]:
-                raise yaml.MarkedYAMLError(problem="each key must be text, and be given once", problem_mark=key.start_mark)
+                raise yaml.MarkedYAMLError(
+                    problem="each key must be text, and be given once", problem_mark=key.start_mark
+                )
         self.flatten_mapping(node)
         mapping = {}
         for key, value in node.value:
@@ -44,14 +37,6 @@ class _Loader(yaml.SafeLoader):
             typed.place = f"{self.name}, line {key.start_mark.line + 1}"
             mapping[typed] = self.construct_object(value, deep=True)
         return mapping
-
-    def construct_number(self, node: yaml.ScalarNode) -> _Number:
-        number = _Number(self.construct_yaml_float(node))
-        number.text = node.value
-        return number
-
-
-_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
 
 
 def read_table_file(path: Path) -> dict[str, Any]:

@@ -88,7 +88,10 @@ class Table:
         for parser in dict.fromkeys([*timed, *sections]):
             # The timings at each length are only plotted.
             if not parser.endswith(" words"):
-                own = ({name.removeprefix(f"{parser}: "): each for name, each in result.figures.items()} for result in results)
+                own = (
+                    {name.removeprefix(f"{parser}: "): each for name, each in result.figures.items()}
+                    for result in results
+                )
                 row, _, batch = parser.partition(", batch")
                 column = _TREEBANKS[run.treebank][0] if run.treebank else f"batch{batch}"
                 published = self._published({"published": sections.get(parser, {})}, run.treebank or "")
@@ -140,7 +143,9 @@ class Table:
             for flag, other in section.get(key, {}).items():
                 is_row = isinstance(other, str) and other in self._rows and other not in (row, *waiting)
                 if not is_row or (cell := self._cell(other, column, [*waiting, row])).search:
-                    raise InputError(f"{flag.place}: {other} must be another row, with no search and no need of this one")
+                    raise InputError(
+                        f"{flag.place}: {other} must be another row, with no search and no need of this one"
+                    )
                 yield flag, cell
 
         names["cell"] = slug(filled(section.get("cell", "{row}-{column}")))[:100] or "cell"
@@ -167,7 +172,9 @@ def _search(section: Section, metrics: Sequence[str]) -> Search:
     scores = (name.replace("test_", "val_", 1) for name in metrics if name.startswith(("val_", "test_")))
     metric, start = str(flags.pop("metric", next(scores, "val_f1"))), flags.pop("start", None)
     if len(flags) != 1 or not all(values and isinstance(values, list) for values in flags.values()):
-        raise InputError(f"{place}: a search needs one flag with a list of values, as in model.optimizer.lr: [0.01, 0.02]")
+        raise InputError(
+            f"{place}: a search needs one flag with a list of values, as in model.optimizer.lr: [0.01, 0.02]"
+        )
     ((flag, values),) = flags.items()
     if not metric.startswith("val_") or start not in (None, *values):
         raise InputError(f"{place}: a search's metric must start with val_, and its start must be one of its values")

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 
 from chartless.errors import InputError
-from chartless.experiments.speed.parsers import TimedParser, cky_parsers, model_parsers
 from chartless.experiments.speed.meters import peak_megabytes, time_jobs
+from chartless.experiments.speed.parsers import TimedParser, cky_parsers, model_parsers
 from chartless.inference.hardware import Precision
 from chartless.limits import MAX_WORDS
 from chartless.models.spans.model import SpanModel
@@ -165,6 +165,4 @@ def _time(
             logger.warning("%s ran out of memory on a batch of %d sentences", parser.name, len(batches[0]))
     for parser, seconds in time_jobs({each: partial(parse_all, each) for each in memory}, rounds).items():
         own = [sum(map(len, batches)) / each for each in seconds]
-        yield Timing(
-            parser.name, len(batches[0]), length, statistics.median(own), min(own), max(own), memory[parser]
-        )
+        yield Timing(parser.name, len(batches[0]), length, statistics.median(own), min(own), max(own), memory[parser])

@@ -30,9 +30,7 @@ class TimedParser(NamedTuple):
     device: torch.device
 
 
-def model_parsers(
-    model: SpanModel, device: torch.device, precision: Precision, *, span_cky: bool
-) -> list[TimedParser]:
+def model_parsers(model: SpanModel, device: torch.device, precision: Precision, *, span_cky: bool) -> list[TimedParser]:
     """Return a copy of the model as `chartless parse` runs it and, with `span_cky`, the same with the CKY decoder."""
     with torch.inference_mode(False):
         own = replace(model, network=copy.deepcopy(model.network))

@@ -4,11 +4,10 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from samples import cky_trees, f1_of
+from cky_samples import cky_trees, f1_of
+from reports import Grid, publish
 
 from chartless.configs.paper import grammar_file
-from chartless.experiments.reproduce.grids import Grid
-from chartless.experiments.reproduce.reports import publish
 from chartless.pcfg.charts import ExactParser
 from chartless.pcfg.corpus import SampledTrees, sample_corpus
 from chartless.pcfg.grammar import Grammar

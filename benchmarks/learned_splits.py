@@ -5,12 +5,11 @@ import math
 from pathlib import Path
 
 import numpy as np
+from cky_samples import cky_trees, f1_of
 from costs import cky_operations, operations
-from samples import cky_trees, f1_of
+from reports import Grid, publish
 
 from chartless import Parser
-from chartless.experiments.reproduce.grids import Grid
-from chartless.experiments.reproduce.reports import publish
 from chartless.models.base import Ability
 from chartless.models.charts.splits import SplitChooser
 from chartless.models.storage import load_model

@@ -4,12 +4,11 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from samples import cky_trees, f1_of
+from cky_samples import cky_trees, f1_of
+from reports import Grid, publish
 
 from chartless import Parser, Span, Tree
 from chartless.configs.paper import grammar_file
-from chartless.experiments.reproduce.grids import Grid
-from chartless.experiments.reproduce.reports import publish
 from chartless.models.base import Ability
 from chartless.models.storage import load_model
 from chartless.pcfg.generation import GrammarRecipe, random_grammar
