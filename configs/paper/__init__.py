@@ -4,7 +4,6 @@ Each YAML file here has `parts` and `cells`. Either is a stack, in which later e
 is a mapping of `fit`'s flags to their values, or the name of a part, a cell or a config of the folder above.
 """
 
-import hashlib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from chartless.files import cache_folder, temporary_folder, write_text
+from chartless.files import temporary_folder, write_text
 
 _FOLDER = Path(__file__).parent
 
@@ -27,21 +26,14 @@ def grammar_file(rules: int) -> Path:
 
 
 def merged_file(cell: str) -> Path:
-    """Return a file in the cache folder that holds a cell's stack as one LightningCLI config."""
+    """Return a temporary file that holds a cell's stack as one LightningCLI config."""
     settings: dict[str, Any] = {}
     for path, value in _settings(cell):
         section = settings
         for key in path[:-1]:
             section = section.setdefault(key, {})
         section[path[-1]] = value
-    text = yaml.safe_dump(settings, sort_keys=False).encode()
-    # Named by its content and renamed into place, so that processes and releases can share the folder.
-    file = cache_folder() / "configs" / f"{cell}-{hashlib.sha256(text).hexdigest()[:12]}.yaml"
-    try:
-        if not file.is_file() or file.read_bytes() != text:
-            write_text(file, text.decode(), shared=True)
-    except OSError:
-        write_text(file := temporary_folder() / file.name, text.decode())
+    write_text(file := temporary_folder() / f"{cell}.yaml", yaml.safe_dump(settings, sort_keys=False))
     return file
 
 

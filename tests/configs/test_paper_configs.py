@@ -11,10 +11,8 @@ import chartless.datamodules  # noqa: F401  Its classes must exist to be found b
 from chartless import Parser
 from chartless.configs import find_config, paper_names
 from chartless.errors import InputError
-from chartless.experiments.reproduce.catalogue import TABLES, find_table
-from chartless.experiments.reproduce.cells import Cell
 from chartless.experiments.reproduce.records import Records
-from chartless.experiments.reproduce.treebanks import OPEN
+from chartless.experiments.reproduce.tables import OPEN_TREEBANKS, SHIPPED, Table
 from chartless.lightning_modules.base import ParserModule
 from support import REPOSITORY, SHARED, needs_shared
 
@@ -75,7 +73,7 @@ def test_every_cell_builds_the_model_and_the_data_that_its_name_says(name):
         assert data.grammar.endswith(f"rules{name[-3:] if name[-1] == '0' else 800}.pcfg")
         assert bool(model.encoder_options.pretrained) == (first == "pretrained")
     else:
-        own = first in ("ptb", "ctb", *OPEN)
+        own = first in ("ptb", "ctb", *OPEN_TREEBANKS)
         assert (data.name, data.params) == ((first, "collins") if own else ("spmrl", "spmrl"))
         assert bool(model.encoder_options.pretrained) == ("scratch" not in name)
         assert bool(model.hparams.get("factored_attention", {}).get("layers")) == ("factored" in name)
@@ -133,9 +131,8 @@ def test_the_published_treebank_figures_are_the_papers(tmp_path, table, columns)
     rows = paper_rows(table)
     treebanks = columns.split() if columns else [name.lower() for name in rows[0][1:]]
     for treebank in set(treebanks):
-        found, plan = find_table(str(table), "paper", [treebank])
-        (grid,) = found.parts(plan, Records(tmp_path)).values()
-        ours = [[text.removeprefix("not run").strip(" ()") or "-" for text in row[1:-1]] for row in grid.rows]
+        found = Table(str(table), "paper", [treebank])
+        ours = [[group.published.get(name, "-") for name in found.metrics] for group in found.groups(Records(tmp_path))]
         theirs = [
             [text for text, of in zip(row[1:], treebanks, strict=True) if of == treebank] for row in rows[-len(ours) :]
         ]
@@ -144,40 +141,42 @@ def test_the_published_treebank_figures_are_the_papers(tmp_path, table, columns)
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("table", "part", "count", "columns"),
-    [
-        (4, "accuracy", 4, [1, 4, 2, 5, 3, 6]),
-        (13, "accuracy", 3, [2]),
-        (5, "speed", 2, [1, 2, 3]),
-        (11, "speed", 3, [1, 2, 3]),
-    ],
+    ("table", "count", "metrics"),
+    [(4, 4, ["test_raw_f1", "test_delta_lp"]), (13, 3, ["test_raw_f1"]), (11, 3, ["rate"])],
 )
-def test_the_published_grammar_figures_are_the_papers(tmp_path, table, part, count, columns):
-    found, plan = find_table(str(table), "paper")
-    rows = found.parts(plan, Records(tmp_path))[part].rows
-    ours = [[row[column].removeprefix("not run (")[:-1].replace(",", "") for column in columns] for row in rows]
-    assert ours == [row[1:] for row in paper_rows(table)[-count:]]
+def test_the_published_grammar_figures_are_the_papers(tmp_path, table, count, metrics):
+    ours = {}
+    for group in Table(str(table), "paper").groups(Records(tmp_path)):
+        ours.setdefault(group.row, []).extend(group.published.get(name, "").replace(",", "") for name in metrics)
+    assert list(ours.values())[-count:] == [row[1:] for row in paper_rows(table)[-count:]]
 
 
 def every_cell(scale):
-    for name, table in TABLES.items():
-        if scale in table.scales:
-            _, plan = find_table(name, scale, [*table.treebanks, *OPEN] if table.treebanks else [])
-            for job in [*table.jobs(plan), *table.later_jobs(plan, Records(RESULTS / scale))]:
-                yield from [job] if isinstance(job, Cell) else job.models.values()
+    for name, path in SHIPPED.items():
+        file = yaml.safe_load(path.read_bytes())
+        if scale in file.get("scales", ["cpu"]):
+            cells = list(Table(name, scale).cells.values())
+            cells += Table(name, scale, OPEN_TREEBANKS).cells.values() if cells[0].treebank else []
+            for cell in cells:
+                yield from (cell.searched(Records(RESULTS / scale))[1], *cell.trials(), *cell.scoring_needs.values())
 
 
 @pytest.mark.parametrize("scale", ["cpu", "gpu", "paper"])
 def test_tables_that_share_a_cell_agree_on_it_and_its_configs_exist(scale):
-    cells, used = {}, set()
+    arguments, used = {}, set()
     for cell in every_cell(scale):
-        assert cells.setdefault(cell.name, cell) == cell
-        used.update(
-            value for flag, value in zip(cell.arguments, cell.arguments[1:], strict=False) if flag == "--config"
-        )
+        assert arguments.setdefault(cell.name, cell.arguments) == cell.arguments
+        used.update(cell.configs)
     assert all(find_config(name).is_file() for name in used)
     if scale == "paper":
         assert used >= set(paper_names())
+
+
+@pytest.mark.parametrize("scale", ["cpu", "gpu"])
+def test_every_cell_of_table_4_ends_after_the_same_sentences(scale):
+    keys = ("trainer.max_time", "trainer.max_steps", "trainer.max_epochs", "data.train_size", "data.batch_tokens")
+    ends = {tuple(map(flattened(cell.arguments).get, keys)) for cell in Table("4", scale).cells.values()}
+    assert [end[:3] for end in ends] == [("none", -1, 1)]
 
 
 def flattened(arguments):
@@ -192,8 +191,15 @@ def flattened(arguments):
     for flag, value in zip(arguments[::2], arguments[1::2], strict=True):
         found |= leaves("", yaml.safe_load(find_config(value).read_text())) if flag == "--config" else {flag[2:]: value}
     # These change nothing about how a model is trained, or name a run.
-    found = {key: str(value).lower().rpartition("/")[2] for key, value in found.items() if key != "data.longer_tests"}
-    return found | {"model.encoder.pretrained": "model.encoder.pretrained" in found}
+    ignored = ("data.longer_tests", "model.encoder.pretrained")
+    return {key: comparable(str(value)) for key, value in found.items() if key not in ignored}
+
+
+def comparable(text):
+    try:
+        return float(text)
+    except ValueError:
+        return text.lower().rpartition("/")[2]
 
 
 def test_the_committed_records_are_of_the_cells_as_they_are_now_defined():
@@ -202,17 +208,21 @@ def test_the_committed_records_are_of_the_cells_as_they_are_now_defined():
     assert paths
     for path in paths:
         name, recorded = path.stem.partition(".seed")[0], json.loads(path.read_bytes())
-        # The RNNG configs are compared by name, and a speed record has no arguments of fit.
+        # A speed record has no arguments of fit, and the RNNG records give some settings as flags.
         if "speed" not in name and not name.startswith("rnng-"):
             then, now = flattened(recorded["arguments"]), flattened(cells[name].arguments)
             if "data.nonterminals" in now:
-                now.pop("data.grammar", None)
+                then.pop("data.grammar", None)
+            # Records of version 1 ended by the clock at this scale, as the manual says.
+            if recorded.get("format_version", 1) == 1 and "scale-cpu" in recorded["arguments"]:
+                then["data.train_size"] = now["data.train_size"]
             assert then == now, name
-            if name.startswith("learned-"):
-                assert recorded["figures"]["steps"] == int(now["trainer.max_steps"])
-                assert recorded["figures"]["minutes"] < cells[name].minutes
-            elif cells[name].minutes:
-                assert recorded["figures"]["minutes"] == pytest.approx(cells[name].minutes, abs=0.1)
+
+
+def test_the_recorded_comparison_of_the_variants_is_whole_and_fair():
+    groups = Table("variants").groups(Records(RESULTS / "cpu"))
+    assert [(len(group.results), len(group.details)) for group in groups] == [(3, 1)] * 15
+    assert len({(group.column, group.spread("sentences")) for group in groups}) == 3
 
 
 @pytest.mark.parametrize(
@@ -225,13 +235,6 @@ def test_a_cell_trains_by_its_name_alone(cli, toy, tmp_path, name):
     result = cli("fit", "--config", f"paper/{name}", *small, "--data.train", toy / "dev.trees", "--output", tmp_path)
     assert result.status == 0, result.err
     assert Parser.from_pretrained(tmp_path).decoder == ("cky" if "factored" in name else "greedy")
-
-
-def test_a_damaged_merged_file_is_written_again():
-    path = find_config("paper/copy-gate-100")
-    whole = path.read_bytes()
-    path.write_bytes(whole[:20])
-    assert find_config("paper/copy-gate-100.yaml").read_bytes() == whole
 
 
 @pytest.mark.parametrize(

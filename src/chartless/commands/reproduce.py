@@ -86,12 +86,8 @@ def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
     add("--no-train", action="store_true", help="train nothing, and only print the recorded results")
     treebank = "run on this treebank, read from FOLDER; may be repeated (default: the table's)"
     add("--treebank", type=_treebank, action="append", default=[], metavar="NAME[=FOLDER]", help=treebank)
-    add(
-        "--cells",
-        action="append",
-        metavar="PATTERN",
-        help="run only cells that match, such as '*-800'; may be repeated",
-    )
+    cells = "run only the cells whose names match, such as '*-800'; may be repeated (default: all)"
+    add("--cells", action="append", metavar="PATTERN", help=cells)
     add("--minutes", type=float, metavar="M", help="stop each cell after M minutes, to try a table out")
     modes = ("disabled", "offline", "online")
     add("--wandb", choices=modes, default="disabled", help="how to log to Weights & Biases (default: %(default)s)")

@@ -83,22 +83,30 @@ def comparison_table(groups: Sequence[Group], metrics: Mapping[str, str], form: 
         metrics: The heading of each metric to show.
         wide: Put the groups of one row side by side, and show only their metrics.
     """
-    costs = {name: heading for name, heading in COSTS.items() if any(group.spread(name) for group in groups)}
-    rows: list[dict[str, str]] = []
-    if wide:
-        by_title = {group.row: {"Model": group.row} for group in groups}
-        for metric, heading in metrics.items():
-            for group in groups:
-                by_title[group.row].update(_cells(group, metric, f"{heading}, {group.column}".removesuffix(", "), form))
-        rows += by_title.values()
-    for group in () if wide else groups:
-        rows.append(row := {"Model": group.row, **({"Setting": group.column} if group.column else {})})
-        for metric, heading in ({**metrics, **costs} | dict(metrics)).items():
-            row.update(_cells(group, metric, heading, form))
-        row.update({"Seeds": str(len(group.results))}, **group.details)
+    rows = _side_by_side(groups, metrics, form) if wide else _one_by_one(groups, metrics, form)
     header = list(dict.fromkeys(heading for row in rows for heading in row))
     body = [[row.get(heading, "" if form == "csv" else "-") for heading in header] for row in rows]
     return _laid_out(header, body, form, "<<>" if "Setting" in header else "<>")
+
+
+def _one_by_one(groups: Sequence[Group], metrics: Mapping[str, str], form: Format) -> list[dict[str, str]]:
+    costs = {name: COSTS[name] for name in COSTS if name not in metrics and any(each.spread(name) for each in groups)}
+    rows = []
+    for group in groups:
+        rows.append(row := {"Model": group.row, **({"Setting": group.column} if group.column else {})})
+        for metric, heading in {**metrics, **costs}.items():
+            row.update(_cells(group, metric, heading, form))
+        row.update({"Seeds": str(len(group.results)), **group.details})
+    return rows
+
+
+def _side_by_side(groups: Sequence[Group], metrics: Mapping[str, str], form: Format) -> list[dict[str, str]]:
+    rows, has_columns = {each.row: {"Model": each.row} for each in groups}, len({each.column for each in groups}) > 1
+    for metric, heading in metrics.items():
+        for group in groups:
+            title = f"{heading}, {group.column}" if has_columns else heading
+            rows[group.row].update(_cells(group, metric, title, form))
+    return list(rows.values())
 
 
 def _cells(group: Group, metric: str, heading: str, form: Format) -> Iterator[tuple[str, str]]:
@@ -118,19 +126,13 @@ def _cells(group: Group, metric: str, heading: str, form: Format) -> Iterator[tu
 
 def _shown(metric: str, spread: Spread, seeds: int) -> str:
     if metric == "minutes":
-        minutes = spread.mean
-        return (
-            f"{minutes * 60:.0f} s"
-            if minutes < 1
-            else f"{minutes:.1f} min"
-            if minutes < 120
-            else f"{minutes / 60:.1f} h"
-        )
+        if spread.mean < 1:
+            return f"{spread.mean * 60:.0f} s"
+        return f"{spread.mean:.1f} min" if spread.mean < 120 else f"{spread.mean / 60:.1f} h"
     if not metric.startswith(("val_", "test_", "f1")):
         return format(spread.mean, ",.0f" if spread.mean >= 100 else ".3g")
-    return format(spread, "z.3f" if "delta_lp" in metric else ".2f") + (
-        f", n={spread.runs}" if spread.runs < seeds else ""
-    )
+    form = "z.3f" if "delta_lp" in metric else ".2f"
+    return format(spread, form) + (f", n={spread.runs}" if spread.runs < seeds else "")
 
 
 def _laid_out(header: list[str], rows: list[list[str]], form: Format, align: str) -> str:
@@ -144,6 +146,5 @@ def _laid_out(header: list[str], rows: list[list[str]], form: Format, align: str
     escapes = str.maketrans(_LATEX)
     top, *body = (" & ".join(visible(cell).translate(escapes) for cell in row) + r" \\" for row in (header, *rows))
     columns = ("l" * align.count("<")).ljust(len(header), "r")
-    return "\n".join(
-        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", top, r"\hline", *body, r"\hline", r"\end{tabular}"]
-    )
+    rule = r"\hline"
+    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", rule, top, rule, *body, rule, r"\end{tabular}"])

@@ -39,9 +39,7 @@ def draw_curves(groups: Sequence[Group], metric: str, against: str, path: Path) 
         validations = list(zip(*curves, strict=False))
         if not validations:
             if group.results:
-                logger.warning(
-                    "%s has no curve of %s against %s", f"{group.row} {group.column}".strip(), metric, against
-                )
+                logger.warning("%s has no such curve, and is not plotted", f"{group.row} {group.column}".strip())
             continue
         x = [fmean(point[key] for point in points) for points in validations]
         scores = [[point[metric] for point in points] for points in validations]

@@ -69,9 +69,8 @@ def summarize_runs(folders: Iterable[Source]) -> list[RunGroup]:
         if twin := next((other for other in group if seeds[other] == seeds[run]), None):
             logger.warning("%s and %s have the same seed, so their spread is too small", twin.folder, run.folder)
         group.append(run)
-    return [
-        _group(runs, {key: found[runs[0]][key] for key in varied if key in found[runs[0]]}) for runs in groups.values()
-    ]
+    own = {run: {key: settings[key] for key in varied if key in settings} for run, settings in found.items()}
+    return [_group(runs, own[runs[0]]) for runs in groups.values()]
 
 
 def as_flags(section: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
@@ -101,10 +100,8 @@ def read_result(run: Run) -> Result:
         figures |= _progress(steps[step])
     with suppress(FileNotFoundError):
         figures |= json.loads(_old_cost(run).read_bytes())["figures"]
-    dev = ({name: value for name, value in steps[step].items() if name.startswith("val_")} for step in sorted(scored))
-    return Result(
-        figures, [each | _progress(steps[step]) for step, each in zip(sorted(scored), dev, strict=True) if each]
-    )
+    dev = {step: {name: row[name] for name in row if name.startswith("val_")} for step, row in steps.items()}
+    return Result(figures, [dev[step] | _progress(steps[step]) for step in sorted(steps) if dev[step]])
 
 
 def is_finished(run: Run) -> bool:
@@ -119,19 +116,17 @@ def is_finished(run: Run) -> bool:
     if not record.model or not validated:
         # With no dev split, the model is saved only at the end.
         return bool(record.model)
-    last = max(validated)
-    is_past_patience = sum(step > record.model["step"] for step in validated) >= (
-        config.get("patience") or len(rows) + 1
-    )
+    if (last := max(validated)) < max(row["step"] for row in rows):
+        return False
+    since_best = sum(step > record.model["step"] for step in validated)
+    is_past_patience = config.get("patience") is not None and since_best >= max(1, config["patience"])
     reached = {"trainer.max_steps": last + 1, "trainer.max_epochs": validated[last].get("epoch", 0) + 1}
     limits = {name: config[name] for name in reached if (config.get(name) or -1) > 0}
-    if last < max(row["step"] for row in rows):
-        return False
-    if is_past_patience or not limits or any(reached[name] >= limit for name, limit in limits.items()):
+    if is_past_patience or any(reached[name] >= limit for name, limit in limits.items()):
         return True
-    if has_other_end := bool(config.get("trainer.max_time") or config.get("trainer.callbacks")):
-        logger.warning("%s does not record whether it finished; it may have ended by time, and is counted", run.folder)
-    return has_other_end
+    if may_have_ended := bool(config.get("trainer.max_time") or config.get("trainer.callbacks") or not limits):
+        logger.warning("%s does not record whether it finished, and is counted", run.folder)
+    return may_have_ended
 
 
 def _old_cost(run: Run) -> Path:

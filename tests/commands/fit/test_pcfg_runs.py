@@ -11,7 +11,6 @@ import sys
 import pytest
 import torch
 import yaml
-from pytorch_lightning.callbacks import Timer
 
 from chartless import Parser
 from chartless.configs import shipped_names
@@ -210,20 +209,16 @@ def test_the_quick_start_ends_with_a_summary_whose_commands_work(cli, pcfg, tmp_
 
 
 @pytest.mark.parametrize("scale", ["scale-cpu", "scale-gpu"])
-def test_each_scale_trains_until_its_time_is_up_with_a_falling_rate(cli, pcfg, tmp_path, monkeypatch, scale):
-    # A minute passes with each step.
-    monkeypatch.setattr(Timer, "on_train_batch_start", lambda _, trainer, *__: steps.append(0), raising=False)
-    monkeypatch.setattr(Timer, "time_elapsed", lambda *_: 60 * len(steps))
-    steps, configs = [], ["--config", "pcfg-copy-gate", "--config", scale, "--data.grammar", pcfg / "g.pcfg"]
+def test_each_scale_makes_one_pass_with_a_falling_rate(cli, pcfg, tmp_path, scale):
+    configs = ["--config", "pcfg-copy-gate", "--config", scale, "--data.grammar", pcfg / "g.pcfg"]
     small = ["--model.encoder.width=24", "--model.encoder.layers=1", "--model.optimizer.warmup_steps=0"]
-    small += ["--data.batch_tokens=64", "--data.train_size=200", "--data.dev_size=9", "--data.num_workers=1"]
-    small += ["--trainer.log_every_n_steps=1", "--trainer.check_val_every_n_epoch=7"]
-    result = cli("fit", *configs, *small, "--output", tmp_path)
+    small += ["--data.batch_tokens=64", "--data.train_size=30", "--data.dev_size=3", "--data.num_workers=0"]
+    result = cli("fit", *configs, *small, "--trainer.log_every_n_steps=1", "--output", tmp_path)
     assert result.status == 0, result.err
-    assert [row["step"] for row in validations(tmp_path)] == [8]
     with (tmp_path / "metrics.csv").open() as file:
         rates = [float(row["lr"]) for row in csv.DictReader(file) if row["lr"]]
-    assert [rate / rates[0] for rate in rates] == pytest.approx([1] * 5 + [8 / 9, 6 / 9, 4 / 9, 2 / 9])
+    assert validations(tmp_path)[-1]["step"] == len(rates) - 1
+    assert rates[-1] < rates[0] / 3
 
 
 def test_two_processes_train_on_fresh_sentences_benchmark_and_count_as_one(cli, pcfg, tmp_path):

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from filelock import BaseFileLock, FileLock, Timeout
 
@@ -84,29 +83,20 @@ class Runner:
         run = self._train(cell, seed)
         scoring = ["--output", str(run.folder), *self._root(cell, run), *_logging("disabled")]
         scoring += self._needed(cell.scoring_needs, seed)
+        if "operations_per_sentence" in cell.metrics:
+            scoring.append(f"--trainer.callbacks+={__package__}.operations.OperationCount")
         result = read_result(run)
         figures = {name: value for name, value in result.figures.items() if not name.startswith(("val_", "test_"))}
         is_tested = any(name.startswith("test_") for name in cell.metrics)
         for stage in ("validate", "test") if is_tested else ("validate",):
             logger.info("%s: %s", run.folder.name, stage)
             # The cell's own scores may be marked as those of other settings, such as an RNNG's proposal.
-            figures |= {
-                name.partition("[")[0]: each for name, each in json.loads(self.command([stage, *scoring])).items()
-            }
-        if "operations_per_sentence" in cell.metrics:
-            figures["operations_per_sentence"] = self._operations(scoring)
+            scores = json.loads(self.command([stage, *scoring]))
+            figures |= {name.partition("[")[0]: score for name, score in scores.items()}
         is_on_cpu = run.read_config()["trainer"].get("accelerator") == "cpu"
         hardware = describe_device(choose_device("cpu" if is_on_cpu else "auto"))
-        self.records.write(
-            cell.stored, seed, [*cell.arguments, *self.overrides], hardware, Result(figures, result.curve)
-        )
-
-    def _operations(self, scoring: Sequence[str]) -> int:
-        with TemporaryDirectory() as folder:
-            file = Path(folder, "operations")
-            counter = {"class_path": f"{__package__}.operations.OperationCount", "init_args": {"file": str(file)}}
-            self.command(["validate", *scoring, "--trainer.callbacks", json.dumps([counter])])
-            return int(file.read_text())
+        arguments = [*cell.arguments, *self.overrides]
+        self.records.write(cell.stored, seed, arguments, hardware, Result(figures, result.curve))
 
     def _time(self, job: SpeedRun, seed: int) -> None:
         if not (path := self.records.path(job.name, seed)).exists():

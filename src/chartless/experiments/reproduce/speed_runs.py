@@ -1,7 +1,6 @@
 """The timings behind the speed tables."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
@@ -13,16 +12,13 @@ from chartless.experiments.reproduce.cells import SpeedRun
 from chartless.experiments.speed.benchmark import SENTENCES, BenchmarkOptions, Timing, compare
 from chartless.experiments.speed.parsers import TimedParser, cky_parsers, model_parsers
 from chartless.experiments.speed.report import draw_timings
-from chartless.inference.batches import Batcher
 from chartless.inference.hardware import Precision, describe_device, has_fast_bf16
 from chartless.inference.parser import Parser
-from chartless.kernels.compiled import compile_model, is_compilable
 from chartless.metrics import SpanF1
 from chartless.models.base import Ability
 from chartless.models.spans.decoding.decoders import Decoder
 from chartless.models.spans.model import SpanModel
 from chartless.models.storage import load_model
-from chartless.pcfg.arrays import Sentences
 from chartless.pcfg.sampling import samples
 from chartless.runs import Run
 
@@ -72,8 +68,6 @@ def _on_treebank(models: Mapping[str, SpanModel], data: TreebankDataModule, devi
     scores = {}
     for name, model in models.items():
         model.fix_for_parsing()
-        if not parsers:
-            parsers.append(TimedParser("encoder alone", _encoder_alone(model, device), device))
         for decoder in get_args(Decoder):
             parse = Parser(model, decoder=decoder, **options).parse
             parsers.append(TimedParser(f"{name}, {decoder}", parse, device))
@@ -81,15 +75,6 @@ def _on_treebank(models: Mapping[str, SpanModel], data: TreebankDataModule, devi
     # Give each parser the whole split in one call, and let it form its own batches.
     whole = BenchmarkOptions(batch_sizes=[len(sentences)], batches=1, lengths=())
     return scores | _figures((each.parser, each) for each in compare(parsers, sentences, None, whole))
-
-
-def _encoder_alone(model: SpanModel, device: torch.device) -> Callable[[Sentences], object]:
-    """Return a function that only tokenizes and encodes. Its speed bounds that of any parser on this encoder."""
-    batcher = Batcher(model, device, _BATCH_TOKENS)
-    if not is_compilable(model, device) or not (compiled := compile_model(model, int8=False)):
-        return partial(batcher.map, lambda batch: [model.network.encoder(batch)] * len(batch.sentences), blank=None)
-    encoder = compiled.network.encoder
-    return partial(batcher.in_threads, torch.no_grad()(lambda _, batch: encoder(batch)))
 
 
 def _figures(timings: Iterable[tuple[str, Timing]]) -> dict[str, float]:

@@ -83,15 +83,13 @@ class Table:
 
     def _timings(self, run: SpeedRun, records: Records) -> Iterator[Group]:
         """A speed run's figures are named `PARSER: FIGURE`, or for a grammar `PARSER, batch N: FIGURE`."""
-        results, sections = records.results(run.name), self._top["timed"].get("published", {})
-        timed = [name.rpartition(": ")[0] for result in results for name in result.figures]
+        figures = [result.figures for result in records.results(run.name)]
+        sections = self._top["timed"].get("published", {})
+        timed = [key.rpartition(": ")[0] for each in figures for key in each]
         for parser in dict.fromkeys([*timed, *sections]):
             # The timings at each length are only plotted.
             if not parser.endswith(" words"):
-                own = (
-                    {name.removeprefix(f"{parser}: "): each for name, each in result.figures.items()}
-                    for result in results
-                )
+                own = [{key.removeprefix(f"{parser}: "): each[key] for key in each} for each in figures]
                 row, _, batch = parser.partition(", batch")
                 column = _TREEBANKS[run.treebank][0] if run.treebank else f"batch{batch}"
                 published = self._published({"published": sections.get(parser, {})}, run.treebank or "")
@@ -136,16 +134,14 @@ class Table:
         names["configs"] = str(_CONFIGS)
 
         def filled(value: object) -> str:
-            text = str(value) if isinstance(value, str | float) else json.dumps(value, default=str)
+            text = value if isinstance(value, str) else json.dumps(value, default=str)
             return re.sub(r"\{(\w+)\}", lambda match: names.get(match[1], match[0]), text)
 
         def needed(key: str) -> Iterator[tuple[str, Cell]]:
             for flag, other in section.get(key, {}).items():
                 is_row = isinstance(other, str) and other in self._rows and other not in (row, *waiting)
                 if not is_row or (cell := self._cell(other, column, [*waiting, row])).search:
-                    raise InputError(
-                        f"{flag.place}: {other} must be another row, with no search and no need of this one"
-                    )
+                    raise InputError(f"{flag.place}: {other} must be a row that has no search or need of this one")
                 yield flag, cell
 
         names["cell"] = slug(filled(section.get("cell", "{row}-{column}")))[:100] or "cell"
@@ -172,9 +168,7 @@ def _search(section: Section, metrics: Sequence[str]) -> Search:
     scores = (name.replace("test_", "val_", 1) for name in metrics if name.startswith(("val_", "test_")))
     metric, start = str(flags.pop("metric", next(scores, "val_f1"))), flags.pop("start", None)
     if len(flags) != 1 or not all(values and isinstance(values, list) for values in flags.values()):
-        raise InputError(
-            f"{place}: a search needs one flag with a list of values, as in model.optimizer.lr: [0.01, 0.02]"
-        )
+        raise InputError(f"{place}: a search needs one flag with a list, as in model.optimizer.lr: [0.01, 0.02]")
     ((flag, values),) = flags.items()
     if not metric.startswith("val_") or start not in (None, *values):
         raise InputError(f"{place}: a search's metric must start with val_, and its start must be one of its values")
