@@ -78,7 +78,6 @@ nav:
       - design/architecture.md
       - design/training.md
       - design/span-parsers.md
-      - design/learned-charts.md
       - design/rnng.md
       - design/kernels.md
       - design/papers.md
@@ -87,9 +86,7 @@ nav:
       - results/english.md
       - results/treebanks.md
       - results/speed.md
-      - results/tree-crf.md
       - results/pcfg.md
-      - results/variants.md
       - results/learned-charts.md
       - results/rnng.md
       - results/syntax.md

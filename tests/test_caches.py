@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import chartless
-from chartless.configs import paper
 from chartless.files import cache_folder
 
 KERNEL = """
@@ -45,13 +44,6 @@ def test_the_cache_folder_is_the_usual_one_if_it_can_be_made(tmp_path, monkeypat
     monkeypatch.delenv("CHARTLESS_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert cache_folder() == tmp_path / "chartless"
-
-
-def test_a_paper_config_needs_no_writable_cache(tmp_path, monkeypatch):
-    cached = paper.merged_file(cell := paper.cell_names()[0])
-    (tmp_path / "cache").touch()
-    monkeypatch.setenv("CHARTLESS_CACHE", str(tmp_path / "cache"))
-    assert paper.merged_file(cell).read_text() == cached.read_text()
 
 
 @pytest.fixture

@@ -113,8 +113,8 @@ def is_finished(run: Run) -> bool:
     if "reproduce.budget" in str(config.get("trainer.callbacks")):
         return _old_cost(run).exists()
     validated = {row["step"]: row for row in rows if any(name.startswith("val_") for name in row)}
-    if not record.model or not validated:
-        # With no dev split, the model is saved only at the end.
+    if not record.model or not validated or str(config.get("model")).endswith("KneserNey"):
+        # With no dev split, or for a model that only counts, the model is saved only at the end.
         return bool(record.model)
     if (last := max(validated)) < max(row["step"] for row in rows):
         return False
