@@ -13,8 +13,8 @@ from chartless.lightning_modules.trainers import attached_trainer, is_fitting
 from chartless.models import Ability, Model
 from chartless.models.descriptions import described_model
 from chartless.models.handover import DataInfo
+from chartless.models.loading import CHECKPOINT_KEY
 from chartless.models.provenance import record_fine_tuning, record_provenance
-from chartless.models.storage import CHECKPOINT_KEY
 from chartless.processes import failing_together
 
 if TYPE_CHECKING:

@@ -1,7 +1,9 @@
+import graphlib
 import subprocess
 import sys
 import tomllib
 
+import grimp
 import pytest
 
 import chartless
@@ -50,3 +52,12 @@ def test_a_closed_pipe_ends_the_command_quietly(tmp_path):
         assert process.stdout.readline() == f"{OWLS}\n"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == ("", 0)
+
+
+def test_the_files_of_models_import_no_circle_not_even_for_type_checking():
+    graph = grimp.build_graph("chartless", cache_dir=None)
+    modules = {"chartless.models", *graph.find_descendants("chartless.models")}
+    assert "chartless.models.base" in graph.find_modules_directly_imported_by("chartless.models.storage")
+    imports = {module: graph.find_modules_directly_imported_by(module) & modules for module in modules}
+    # This raises `CycleError`, which names the circle.
+    graphlib.TopologicalSorter(imports).prepare()

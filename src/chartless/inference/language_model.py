@@ -16,7 +16,7 @@ from chartless.inference.hardware import choose_device
 from chartless.inference.regions import score_mappings
 from chartless.inference.split_text import SplitSentence, SplitText, TextSplitter
 from chartless.models.base import Ability, Model
-from chartless.models.rnng.model import Reading, Search, SearchOptions
+from chartless.models.rnng.model import Reading, RNNGModel, Search, SearchOptions, WordModel
 from chartless.models.storage import load_model, with_proposal
 from chartless.text.sentences import blocks_of
 from chartless.trees.tree import Span, Tree
@@ -69,8 +69,8 @@ class LanguageModel:
             raise InputError(unused)
         self.device, self.tokenization = choose_device(device), model.tokenization
         self.open_vocabulary: bool = model.collator.lexicon.open
-        self._model, self._search = model, search
-        self._splitter = TextSplitter(model)
+        self._model, self._search = cast(WordModel, model), search
+        self._splitter = TextSplitter(self._model)
         self._batcher = Batcher(model, self.device)
 
     @classmethod
@@ -157,7 +157,7 @@ class LanguageModel:
         self._model.require(Ability.GENERATE, "samples sentences with their trees")
         if min(count, seed, max_words - 1) < 0:
             raise InputError("the count and the seed must be 0 or more, and max_words positive")
-        return self._model.sample(count, seed=seed, max_words=max_words)
+        return cast(RNNGModel, self._model).sample(count, seed=seed, max_words=max_words)
 
     def prepare(self, words: Sequence[str], *, tokenized: bool = False) -> SplitText:
         """Split a list of words into sentences and parts, for `stream`."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch
 
@@ -18,6 +18,7 @@ from chartless.kernels.compiled import compile_model, is_compilable, why_no_int8
 from chartless.models.base import Ability, Model, ScoredTree
 from chartless.models.locations import DEFAULT_PARSER
 from chartless.models.rnng.model import Search, SearchOptions
+from chartless.models.spans import SpanModel
 from chartless.models.spans.decoding.constraints import Constraints
 from chartless.models.spans.decoding.decoders import Decoder
 from chartless.models.storage import (
@@ -214,7 +215,7 @@ class Parser:
             raise InputError("a sentence with no words has no spans")
         with self._computing():
             ((_, batch),) = self._batcher.batches([_as_trained(words)])
-            best, probabilities, labels = (self._compiled or self._model).span_chart(batch, self.decoder)
+            best, probabilities, labels = self._span_model.span_chart(batch, self.decoder)
         return SpanChart(Parse(best.tree, words, best.confidence), probabilities, labels)
 
     def check(self, words: Sequence[str], constraints: Constraints | None = None, *, k: int | None = None) -> None:
@@ -222,7 +223,7 @@ class Parser:
         self._model.check(words)
         if k is not None or constraints is not None:
             self._model.require(Ability.SCORE_SPANS, "takes constraints" if k is None else "gives k best trees")
-            self._model.check_exact_search(words, constraints, k)
+            self._span_model.check_exact_search(words, constraints, k)
 
     def save_pretrained(self, folder: Source, *, int8: bool = False) -> None:
         """Write the model, with its card, as a new folder or over another model.
@@ -272,10 +273,14 @@ class Parser:
         ]
 
     def _decode(self, batch: Any, wishes: list[Constraints | None], k: int | None) -> list[list[ScoredTree]]:
-        model = self._compiled or self._model
         if k or any(wishes):
-            return model.parse_exactly(batch, self.decoder, wishes, k)
-        return [[each] for each in model.parse(batch, self.decoder, self._search)]
+            return self._span_model.parse_exactly(batch, self.decoder, wishes, k)
+        return [[each] for each in (self._compiled or self._model).parse(batch, self.decoder, self._search)]
+
+    @property
+    def _span_model(self) -> SpanModel:
+        """The model, for callers that have required one of a span parser's abilities."""
+        return self._compiled or cast(SpanModel, self._model)
 
     @contextmanager
     def _computing(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from chartless.errors import InputError
 from chartless.limits import MAX_WORD_LENGTH, MAX_WORDS
-from chartless.models.base import Model
+from chartless.models.rnng.model import WordModel
 from chartless.text.english import STARTERS
 from chartless.text.sentence_ends import SentenceEnds
 from chartless.text.typed_words import WordSplitter
@@ -63,7 +63,7 @@ class SplitText(NamedTuple):
 class TextSplitter:
     """Splits text for one model. A model of a grammar takes no punctuation for the end of a sentence."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: WordModel) -> None:
         self._model, self._has_stops = model, model.tokenization != "spaces"
         self._words = WordSplitter(model.tokenization, model.provenance.abbreviations, model.knows)
 

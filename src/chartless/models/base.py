@@ -1,11 +1,11 @@
 """The interface that every model offers, and the registry of the families of models.
 
-Commands, callbacks, `Parser` and `LanguageModel` know a model only through `Model`. They ask what it can do with
-`can` or `require`, and never test its class.
+`Model` has what every caller needs: saying what it can do, being built and saved, and parsing. The methods of the other
+abilities are on the classes that have them, which `Ability` names. A caller asks with `can` or `require` first.
 """
 
 from collections import UserDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pkgutil import resolve_name
@@ -18,11 +18,6 @@ from chartless.text.words import check_sentence
 from chartless.trees.tree import Tree
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    from chartless.models.rnng.model import Reading, SearchOptions
-    from chartless.models.spans import Constraints
     from chartless.pcfg.grammar import Grammar
 
 # Everything about a model but its weights, in JSON values. Saved models and checkpoints both store one.
@@ -37,7 +32,15 @@ FORMAT_VERSION = 6
 
 
 class Ability(Enum):
-    """Something that only some models can do. Each value names those models, for error messages."""
+    """Something that only some models can do. Each value names those models, for error messages.
+
+    A model that has an ability must define its methods, which are documented on these classes:
+
+    - `PARSE`: `Model.choose_decoder` and `parse`. `READ_GRAMMAR`: `Model.use_grammar`.
+    - `SCORE_SPANS`: `SpanModel.check_exact_search` and `parse_exactly`. `SPAN_PROBABILITIES`: `SpanModel.span_chart`.
+    - `PREFIX_PROBABILITIES`: `WordModel.read` and `knows`.
+    - `GENERATE`: `RNNGModel.sample` and `propose_with`.
+    """
 
     PARSE = "a parser"
     SCORE_SPANS = "a span parser"
@@ -161,7 +164,7 @@ class Model:
             raise InputError("the model was not trained on this grammar: their symbols differ")
 
     def _unknown_words(self, words: Sequence[str]) -> set[str]:
-        return {word for word in words if not self.knows(word)}
+        return set()
 
     def _has_symbols(self, symbols: set[str]) -> bool:
         return True
@@ -182,7 +185,7 @@ class Model:
         """Return how many rows the named weight has after those of the labels. New labels go before them."""
         return 0
 
-    # Running. A model defines the methods of its own abilities, and callers `require` the ability first.
+    # Running
 
     def check(self, words: Sequence[str]) -> None:
         """Raise `InputError` if the sentence is not a list of words, or is beyond the model's limits."""
@@ -199,45 +202,12 @@ class Model:
         """Return the named decoder if the model has it, or its default one. Needs `PARSE`."""
         raise NotImplementedError
 
-    def parse(self, batch: Any, decoder: str, search: "SearchOptions") -> list[ScoredTree]:
-        """Return the tree of each sentence in a batch. Needs `PARSE`."""
-        raise NotImplementedError
-
-    def check_exact_search(self, words: Sequence[str], constraints: "Constraints | None", k: int | None) -> None:
-        """Raise `InputError` if `parse_exactly` cannot serve this sentence. Needs `SCORE_SPANS`."""
-        raise NotImplementedError
-
-    def parse_exactly(
-        self, batch: Any, decoder: str, constraints: "Sequence[Constraints | None]", k: int | None
-    ) -> list[list[ScoredTree]]:
-        """Return each sentence's `k` best trees that obey its constraints. Needs `SCORE_SPANS`.
-
-        Without `k`, a sentence that has no constraints gets the decoder's tree.
-        """
-        raise NotImplementedError
-
-    def span_chart(self, batch: Any, decoder: str) -> "tuple[ScoredTree, NDArray[np.float32], NDArray[np.object_]]":
-        """Return one sentence's tree, and each span's probability and best label. Needs `SPAN_PROBABILITIES`."""
+    def parse(self, batch: Any, decoder: str, search: Any) -> list[ScoredTree]:
+        """Return the tree of each sentence in a batch. `search` is an RNNG's `SearchOptions`. Needs `PARSE`."""
         raise NotImplementedError
 
     def use_grammar(self, grammar: "Grammar") -> None:
         """Parse by this grammar from now on. Needs `READ_GRAMMAR`."""
-        raise NotImplementedError
-
-    def read(self, batch: Any, search: "SearchOptions", decoder: str | None = None) -> "list[Reading]":
-        """Return the probability of each sentence in a batch, and of its words. Needs `PREFIX_PROBABILITIES`."""
-        raise NotImplementedError
-
-    def knows(self, word: str) -> bool:
-        """Tell whether the word has a probability of its own, and not only its class. Needs `PREFIX_PROBABILITIES`."""
-        raise NotImplementedError
-
-    def sample(self, count: int, *, seed: int, max_words: int) -> Iterator[Tree]:
-        """Stream random sentences with their trees. Needs `GENERATE`."""
-        raise NotImplementedError
-
-    def propose_with(self, proposal: Any) -> None:
-        """Sample trees from another model from now on, which must be able to `PROPOSE`. Needs `GENERATE`."""
         raise NotImplementedError
 
 

@@ -4,16 +4,11 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import Any, Protocol, TypeVar, get_args
 
 from chartless.text.raw_text import Tokenization, recognise_tokenization
 from chartless.text.sentence_ends import find_abbreviations
 from chartless.trees.tree import Tree
-
-if TYPE_CHECKING:
-    from chartless.models.base import Model
-
-AnyModel = TypeVar("AnyModel", bound="Model")
 
 _LANGUAGES = {"craft": "en", "masc": "en", "english-text": "en", "ptb": "en", "icon": "id", "ctb": "zh"}
 GRAMMAR, UNKNOWN_CORPUS = "grammar", "unknown"
@@ -61,6 +56,20 @@ class Provenance:
         return cls(style if style in get_args(Tokenization) else None, abbreviations, **known)
 
 
+class _Trainable(Protocol):
+    """What these functions need of a `Model`."""
+
+    network: Any
+    provenance: Provenance
+
+    @property
+    def tokenization(self) -> Tokenization: ...
+    def learn_conventions(self, trees: Sequence[Tree]) -> None: ...
+
+
+AnyModel = TypeVar("AnyModel", bound=_Trainable)
+
+
 def record_provenance(model: AnyModel, trees: Sequence[Tree], corpus: str | None) -> AnyModel:
     """Note in a new model how its training trees are written and which treebank they are from, and return it.
 
@@ -95,7 +104,7 @@ def record_fine_tuning(model: AnyModel, trees: Sequence[Tree], corpus: str | Non
     return model
 
 
-def _encoder_id(model: "Model") -> str | None:
+def _encoder_id(model: _Trainable) -> str | None:
     transformer = getattr(getattr(model.network, "encoder", None), "transformer", None)
     name = getattr(transformer, "name_or_path", "")
     # A local folder's path would mean nothing to others, and may be private.

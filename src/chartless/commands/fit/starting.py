@@ -13,7 +13,7 @@ from chartless.commands.fit.config_files import config_settings
 from chartless.commands.fit.runs import Run
 from chartless.errors import InputError, first_line
 from chartless.models.descriptions import described_model
-from chartless.models.storage import CHECKPOINT_KEY, read_checkpoint
+from chartless.models.loading import CHECKPOINT_KEY, read_checkpoint
 
 logger = logging.getLogger(__name__)
 

@@ -62,8 +62,16 @@ class WordModel(Model):
     # Recurrent models take many small steps, whose overhead a larger batch shares.
     cpu_batch_tokens = 4_096
 
+    def read(self, batch: WordBatch, search: SearchOptions, decoder: str | None = None) -> list[Reading]:
+        """Return the probability of each sentence in a batch, and of its words."""
+        raise NotImplementedError
+
     def knows(self, word: str) -> bool:
+        """Tell whether the word has a probability of its own, and not only its class."""
         return self.collator.lexicon.knows(word)
+
+    def _unknown_words(self, words: Sequence[str]) -> set[str]:
+        return {word for word in words if not self.knows(word)}
 
     def check(self, words: Sequence[str]) -> None:
         super().check(words)
@@ -197,6 +205,7 @@ class RNNGModel(WordModel):
         return [ScoredTree(cast(Tree, each.tree)) for each in self.read(batch, search, decoder)]
 
     def sample(self, count: int, *, seed: int, max_words: int) -> Iterator[Tree]:
+        """Stream random sentences with their trees."""
         random, lexicon = np.random.default_rng(seed), self.collator.lexicon
         ends_word = lexicon.ends_word if isinstance(lexicon, SubwordLexicon) else None
         for done in range(0, count, _SAMPLES_AT_ONCE):

@@ -1,8 +1,8 @@
 """A span model's trees with their confidence, its alternatives, and its trees under constraints."""
 
 from collections.abc import Sequence
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from functools import cached_property
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -10,47 +10,34 @@ from torch import Tensor
 from chartless.models.base import ScoredTree
 from chartless.models.spans.batch import Batch
 from chartless.models.spans.decoding.constraints import Constraints, make_rules
-from chartless.models.spans.decoding.decoders import Decoder, ScoreSpans, scores_in_chunks
+from chartless.models.spans.decoding.decoders import DecodeOptions, ScoreSpans, scores_in_chunks
 from chartless.models.spans.decoding.k_best import Found, k_best_trees
 from chartless.models.spans.heads import Boundaries
 from chartless.models.spans.index import SpanIndex, Spans
-from chartless.models.spans.vocabulary import BINARY, NULL
-from chartless.trees.tree import Span, Tree
-
-if TYPE_CHECKING:
-    from chartless.models.spans.model import SpanModel
+from chartless.models.spans.networks import Features, SpanNetwork
+from chartless.models.spans.vocabulary import BINARY, NULL, Vocabulary
+from chartless.trees.tree import NO_TAG, Span, Tree
 
 
 class EncodedBatch:
     """A batch that the encoder has read once, and that can be decoded in any way."""
 
-    def __init__(self, model: "SpanModel", batch: Batch) -> None:
-        self.model, self.batch, self.features = model, batch, model.network(batch)
-        self.vocabulary = model.collator.vocabulary
+    def __init__(self, network: SpanNetwork, vocabulary: Vocabulary, batch: Batch) -> None:
+        self.network, self.vocabulary, self.batch, self.features = network, vocabulary, batch, network(batch)
 
-    def best(self, decoder: Decoder) -> list[ScoredTree]:
-        """Return each sentence's tree by the decoder."""
-        model = self.model
-        if model.fast_decoder is None:
-            score, counts = self._counting(partial(model.network.head, self.features.boundaries), self.batch.index)
-            trees, expected = model.trees(self.batch, self.features, decoder, score), counts.tolist()
-        else:
-            trees, expected = model.fast_decoder(model, self.batch, self.features, decoder)
-        return [ScoredTree(tree, _confidence(tree, count)) for tree, count in zip(trees, expected, strict=True)]
-
-    def k_best(self, row: int, k: int, constraints: Constraints | None) -> list[ScoredTree]:
+    def k_best(self, row: int, k: int, constraints: Constraints | None, options: DecodeOptions) -> list[ScoredTree]:
         """Return one sentence's best trees, by exact search."""
         (plain, index), words = self._sentence(row), self.batch.sentences[row]
-        score, expected = self._counting(plain, index)
+        score, expected = self.counting(plain, index)
         rules = None if constraints is None else make_rules(constraints, len(words), self.vocabulary)
-        found = k_best_trees(score, index, self.vocabulary, k, rules, self.model.selection)
+        found = k_best_trees(score, index, self.vocabulary, k, rules, options)
         probabilities = self._probabilities(found, plain)
         rated = []
         for total, phrases in found:
             chains = [(phrase, name) for phrase in phrases for name in self.vocabulary.chains[phrase[2]]]
             own = None if probabilities is None else [probabilities[phrase] for phrase, _ in chains]
             tree = Tree(words, self._tags[row], [Span(*phrase[:2], name) for phrase, name in chains], own)
-            rated.append(ScoredTree(tree, _confidence(tree, float(expected)), total))
+            rated.append(ScoredTree(tree, confidence(tree, float(expected)), total))
         return rated
 
     def chart(self, row: int) -> tuple[Tensor, Tensor]:
@@ -66,7 +53,7 @@ class EncodedBatch:
 
     @cached_property
     def _tags(self) -> list[list[str]]:
-        return self.model.tags(self.batch, self.features)
+        return best_tags(self.batch, self.features, self.vocabulary)
 
     @cached_property
     def _chain_sizes(self) -> Tensor:
@@ -76,7 +63,7 @@ class EncodedBatch:
         """Return the scorer and the spans of one sentence alone."""
         start, lengths = int(self.batch.index.sentence_starts[row]), self.batch.lengths[row : row + 1]
         boundaries = Boundaries(*(each[start : start + int(lengths)] for each in self.features.boundaries))
-        network, labels = self.model.network, self.vocabulary.labels
+        network, labels = self.network, self.vocabulary.labels
         binary = labels.index(BINARY) if network.gives_probabilities and BINARY in labels else None
 
         def score(spans: Spans) -> Tensor:
@@ -88,25 +75,25 @@ class EncodedBatch:
 
         return score, SpanIndex(lengths)
 
-    def _counting(self, score: ScoreSpans, index: SpanIndex) -> tuple[ScoreSpans, Tensor]:
+    def counting(self, score: ScoreSpans, index: SpanIndex) -> tuple[ScoreSpans, Tensor]:
         """Wrap the scorer so that it also adds up how many phrases each sentence is expected to have.
 
         Returns the new scorer and the totals, which are complete once every span has been scored.
         """
-        if self.vocabulary.normal_form or not self.model.network.gives_probabilities:
+        if self.vocabulary.normal_form or not self.network.gives_probabilities:
             return score, index.lengths - 1
         expected = torch.zeros(len(index.lengths), device=index.lengths.device)
 
-        def counting(spans: Spans) -> Tensor:
+        def counted(spans: Spans) -> Tensor:
             scores = score(spans)
             counts = scores.softmax(-1).mul_(self._chain_sizes).sum(-1)
             expected.index_add_(0, index.sentence[spans.first], counts.float())
             return scores
 
-        return counting, expected
+        return counted, expected
 
     def _probabilities(self, found: Sequence[Found], score: ScoreSpans) -> dict[tuple[int, int, int], float] | None:
-        if not self.model.network.gives_probabilities:
+        if not self.network.gives_probabilities:
             return None
         phrases = sorted({phrase for each in found for phrase in each.phrases})
         start, end, label = self.batch.lengths.new_tensor(phrases).view(-1, 3).unbind(1)
@@ -114,7 +101,15 @@ class EncodedBatch:
         return dict(zip(phrases, values.flatten().tolist(), strict=True))
 
 
-def _confidence(tree: Tree, expected_phrases: float) -> float | None:
+def best_tags(batch: Batch, features: Features, vocabulary: Vocabulary) -> list[list[str]]:
+    """Return each sentence's best tags."""
+    if features.tags is None:
+        return [[NO_TAG] * len(words) for words in batch.sentences]
+    names = map(vocabulary.tags.__getitem__, features.tags.argmax(-1).tolist())
+    return [list(islice(names, len(words))) for words in batch.sentences]
+
+
+def confidence(tree: Tree, expected_phrases: float) -> float | None:
     """Return the tree's expected F1, from its phrases' probabilities and the expected size of the true tree.
 
     The root counts as a phrase that is always right, so that a tree with no other phrase can be confident too.

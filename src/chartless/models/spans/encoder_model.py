@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 
 from chartless.errors import InputError
 from chartless.models.base import Blueprint, Description, Model
+from chartless.models.loading import read_model
 from chartless.models.locations import ENCODER, TOKENIZER
 from chartless.models.spans.batch import Collator
 from chartless.models.spans.encoders.base import Encoder
@@ -16,7 +17,6 @@ from chartless.models.spans.encoders.bert import BertShape
 from chartless.models.spans.encoders.stored_bert import StoredBert
 from chartless.models.spans.encoders.transformer import MODEL_TYPE, TransformerEncoder
 from chartless.models.spans.subwords import Framing, SubwordTokenizer, WordTokenizer
-from chartless.models.storage import load_model
 
 # The options that a pretrained transformer's weights depend on.
 _SHAPE = ("layers", "width", "heads", "positions", "attention", "window")
@@ -93,7 +93,7 @@ class EncoderModel(Model):
 def _pretrained_transformer(blueprint: Blueprint, words: Iterable[str], *, eager: bool) -> tuple[Any, SubwordTokenizer]:
     """Return a copy of the transformer in `encoder.pretrained`, which must have the blueprint's shape."""
     options, name = blueprint.encoder, blueprint.encoder.pretrained
-    if not isinstance(model := load_model(name), EncoderModel):
+    if not isinstance(model := read_model(name), EncoderModel):
         raise InputError(f"{name} is of the {model.family} family, which has no transformer")
     if not isinstance(source := model.network.encoder, TransformerEncoder):
         raise InputError(f"{name} has a Hugging Face encoder, which this variant cannot start from")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -25,13 +24,13 @@ from chartless.models.spans.decoding.decoders import (
     with_roots,
 )
 from chartless.models.spans.decoding.k_best import MAX_K, MAX_K_BEST_WORDS, has_tree
-from chartless.models.spans.encoded_batch import EncodedBatch
+from chartless.models.spans.encoded_batch import EncodedBatch, best_tags, confidence
 from chartless.models.spans.encoder_model import EncoderModel
 from chartless.models.spans.index import SpanIndex
 from chartless.models.spans.networks import Features, SpanNetwork
 from chartless.models.spans.vocabulary import Vocabulary
 from chartless.text.raw_text import Tokenization
-from chartless.trees.tree import NO_TAG, Span, Tree, has_one_root
+from chartless.trees.tree import Span, Tree, has_one_root
 
 if TYPE_CHECKING:
     from chartless.pcfg.grammar import Grammar
@@ -141,9 +140,19 @@ class SpanModel(EncoderModel):
         return decoder
 
     def parse(self, batch: Batch, decoder: str, search: Any = None) -> list[ScoredTree]:
-        return EncodedBatch(self, batch).best(cast(Decoder, decoder))
+        return self._best(EncodedBatch(self.network, self.collator.vocabulary, batch), cast(Decoder, decoder))
+
+    def _best(self, encoded: EncodedBatch, decoder: Decoder) -> list[ScoredTree]:
+        batch, features = encoded.batch, encoded.features
+        if self.fast_decoder is None:
+            score, counts = encoded.counting(partial(self.network.head, features.boundaries), batch.index)
+            trees, expected = self.trees(batch, features, decoder, score), counts.tolist()
+        else:
+            trees, expected = self.fast_decoder(self, batch, features, decoder)
+        return [ScoredTree(tree, confidence(tree, count)) for tree, count in zip(trees, expected, strict=True)]
 
     def check_exact_search(self, words: Sequence[str], constraints: Constraints | None, k: int | None) -> None:
+        """Raise `InputError` if `parse_exactly` cannot serve this sentence."""
         if k is not None and not (isinstance(k, int) and 1 <= k <= MAX_K):
             raise InputError(f"the number of best trees must be from 1 to {MAX_K:,}, not {k!r}")
         if k is not None and k > 1 and len(words) > MAX_K_BEST_WORDS:
@@ -160,13 +169,21 @@ class SpanModel(EncoderModel):
     def parse_exactly(
         self, batch: Batch, decoder: str, constraints: Sequence[Constraints | None], k: int | None
     ) -> list[list[ScoredTree]]:
-        encoded = EncodedBatch(self, batch)
-        plain = [] if k or all(constraints) else encoded.best(cast(Decoder, decoder))
-        return [encoded.k_best(row, k or 1, own) if k or own else [plain[row]] for row, own in enumerate(constraints)]
+        """Return each sentence's `k` best trees that obey its constraints.
+
+        Without `k`, a sentence that has no constraints gets the decoder's tree.
+        """
+        encoded = EncodedBatch(self.network, self.collator.vocabulary, batch)
+        plain = [] if k or all(constraints) else self._best(encoded, cast(Decoder, decoder))
+        return [
+            encoded.k_best(row, k or 1, own, self.selection) if k or own else [plain[row]]
+            for row, own in enumerate(constraints)
+        ]
 
     def span_chart(self, batch: Batch, decoder: str) -> tuple[ScoredTree, NDArray[np.float32], NDArray[np.object_]]:
-        encoded = EncodedBatch(self, batch)
-        (best,), (probabilities, labels) = encoded.best(cast(Decoder, decoder)), encoded.chart(0)
+        """Return one sentence's tree, and each span's probability and best label."""
+        encoded = EncodedBatch(self.network, self.collator.vocabulary, batch)
+        (best,), (probabilities, labels) = self._best(encoded, cast(Decoder, decoder)), encoded.chart(0)
         return best, probabilities.numpy(), np.array(self.collator.vocabulary.labels, dtype=object)[labels.numpy()]
 
     @torch.no_grad()
@@ -239,14 +256,8 @@ class SpanModel(EncoderModel):
             for name in chains[label]:
                 phrases[sentence].append(_new_span((start, end, name)))
                 probabilities[sentence].append(probability)
+        tags, is_probable = best_tags(batch, features, self.collator.vocabulary), self.network.gives_probabilities
         return [
-            Tree(words, tags, phrases[number], probabilities[number] if self.network.gives_probabilities else None)
-            for number, (words, tags) in enumerate(zip(batch.sentences, self.tags(batch, features), strict=True))
+            Tree(words, tags[number], phrases[number], probabilities[number] if is_probable else None)
+            for number, words in enumerate(batch.sentences)
         ]
-
-    def tags(self, batch: Batch, features: Features) -> list[list[str]]:
-        """Return each sentence's best tags."""
-        if features.tags is None:
-            return [[NO_TAG] * len(words) for words in batch.sentences]
-        names = map(self.collator.vocabulary.tags.__getitem__, features.tags.argmax(-1).tolist())
-        return [list(islice(names, len(words))) for words in batch.sentences]
