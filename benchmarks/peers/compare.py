@@ -36,10 +36,10 @@ from typing import Any
 # reports.py is in the folder above.
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-from contender import Workload
 from remote import Remote, WorkerError
 from reports import save_tables
 from results import Row, table
+from timed_parser import Workload
 from workloads import make_workload
 
 from chartless import read_trees

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from contender import Work
 from reports import Grid
+from timed_parser import Work
 
 
 @dataclass

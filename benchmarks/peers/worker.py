@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import torch
-from contender import Contender, Words, Work, Workload
+from timed_parser import TimedParser, Words, Work, Workload
 
 Result = TypeVar("Result")
 
@@ -26,13 +26,13 @@ class Worker:
     """Each public method answers a request."""
 
     def __init__(self, name: str) -> None:
-        self._kind: type[Contender] = getattr(importlib.import_module(f"{name}_contender"), name.capitalize())
+        self._kind: type[TimedParser] = getattr(importlib.import_module(f"timed_{name}"), name.capitalize())
 
     def build(self, encoder: str, workload: Workload, device: str, threads: int) -> dict[str, Any]:
         """Make the parser, and return what it runs on."""
         torch.set_num_threads(threads)
         torch.manual_seed(0)
-        self._contender = self._kind(encoder, workload, device)
+        self._parser = self._kind(encoder, workload, device)
         self._batches: list[Any] = []
         self._calibrate()
         # The collector would otherwise charge a walk over the libraries' own objects to whichever pass set it off.
@@ -40,7 +40,7 @@ class Worker:
         gc.freeze()
         return {
             "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
-            "parameters": sum(weight.numel() for weight in self._contender.network.parameters()),
+            "parameters": sum(weight.numel() for weight in self._parser.network.parameters()),
             "versions": {"python": sys.version.split()[0], **{name: _version(name) for name in self._kind.libraries}},
         }
 
@@ -48,14 +48,14 @@ class Worker:
         self, work: Work, precision: str, batch_tokens: int | None, every: int = 1
     ) -> tuple[float, float | None]:
         """Return the seconds of one pass, and for parsing the phrases per word that it gave."""
-        contender = self._contender
+        parser = self._parser
         if work == "training":
             self._prepare_training()
             return self._time(lambda: self._train(precision))[0], None
         assert batch_tokens is not None
-        sentences = contender.workload.sentences[::every]
-        contender.load(precision, batch_tokens)
-        seconds, trees = self._time(lambda: contender.parse(sentences, precision, batch_tokens))
+        sentences = parser.workload.sentences[::every]
+        parser.load(precision, batch_tokens)
+        seconds, trees = self._time(lambda: parser.parse(sentences, precision, batch_tokens))
         return seconds, self._phrases_per_word(trees, sentences)
 
     def learn(self, encoder: str, workload: Workload, minutes: float) -> tuple[int, list[str]]:
@@ -64,8 +64,8 @@ class Worker:
 
         torch.set_num_threads(1)
         torch.manual_seed(0)
-        contender = self._kind(encoder, workload, "cpu")
-        network = contender.network
+        parser = self._kind(encoder, workload, "cpu")
+        network = parser.network
         transformer = next(each for each in network.modules() if isinstance(each, transformers.PreTrainedModel))
         transformer.load_state_dict(transformers.AutoModel.from_pretrained(encoder).state_dict())
         transformer.get_input_embeddings().requires_grad_(False)
@@ -79,13 +79,13 @@ class Worker:
         while (spent := (time.process_time() - start) / (60 * minutes)) < 1:
             for group, rate in zip(optimizer.param_groups, _RATES, strict=True):
                 group["lr"] = rate * min(spent / _WARM_UP, (1 - spent) / (1 - _WARM_UP))
-            contender.loss(contender.collate(next(batches)), "fp32").backward()
+            parser.loss(parser.collate(next(batches)), "fp32").backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
             steps += 1
         network.eval()
-        trees = contender.parse(workload.sentences, "fp32", 512)
+        trees = parser.parse(workload.sentences, "fp32", 512)
         for tree in trees:
             for place in tree.treepositions("leaves"):
                 # The caller has the words, and some would break the brackets.
@@ -95,30 +95,30 @@ class Worker:
 
     def _calibrate(self) -> None:
         """Bisect the null label's bias until as many phrases come out as the gold trees have."""
-        contender, workload = self._contender, self._contender.workload
+        parser, workload = self._parser, self._parser.workload
         low, high = _NULL_BIAS_RANGE
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            contender.set_biases(middle, workload.label_biases)
-            trees = contender.parse(workload.calibration, "fp32", 4096 if contender.device == "cuda" else 512)
+            parser.set_biases(middle, workload.label_biases)
+            trees = parser.parse(workload.calibration, "fp32", 4096 if parser.device == "cuda" else 512)
             too_many = self._phrases_per_word(trees, workload.calibration) > workload.phrases_per_word
             low, high = (middle, high) if too_many else (low, middle)
 
     def _phrases_per_word(self, trees: Any, sentences: list[Words]) -> float:
         if len(trees) != len(sentences):
             raise ValueError(f"{len(sentences)} sentences gave {len(trees)} trees")
-        return sum(map(self._contender.count_phrases, trees)) / sum(map(len, sentences))
+        return sum(map(self._parser.count_phrases, trees)) / sum(map(len, sentences))
 
     def _prepare_training(self) -> None:
         if not self._batches:
-            self._batches = [self._contender.collate(trees) for trees in self._contender.workload.batches]
+            self._batches = [self._parser.collate(trees) for trees in self._parser.workload.batches]
             # A rate of zero costs the same as any other, and keeps the calibration.
-            self._optimizer = torch.optim.AdamW(self._contender.network.parameters(), lr=0.0, fused=True)
-        self._contender.network.train()
+            self._optimizer = torch.optim.AdamW(self._parser.network.parameters(), lr=0.0, fused=True)
+        self._parser.network.train()
 
     def _train(self, precision: str) -> None:
         for batch in self._batches:
-            loss = self._contender.loss(batch, precision)
+            loss = self._parser.loss(batch, precision)
             # Both parsers' own loops read the loss at every step, and so wait for the device.
             if not loss.isfinite():
                 raise ValueError(f"the loss is {loss.item()}")
@@ -137,7 +137,7 @@ class Worker:
         return time.perf_counter() - start, result
 
     def _synchronize(self) -> None:
-        if self._contender.device == "cuda":
+        if self._parser.device == "cuda":
             torch.cuda.synchronize()
 
 

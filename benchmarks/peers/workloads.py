@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from contender import Words, Workload
+from timed_parser import Words, Workload
 
 from chartless.text.words import written_form
 from chartless.trees.transforms import join_chains

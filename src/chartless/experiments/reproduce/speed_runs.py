@@ -31,7 +31,7 @@ def time_models(
     job: SpeedRun, runs: Mapping[str, Run], root: str | None, device: torch.device, plot: Path
 ) -> dict[str, float]:
     """Time the runs' models on the first one's data, from words to trees. A grammar's timings are also plotted."""
-    settings = next(iter(runs.values())).data | ({"root": root} if root else {})
+    settings: dict[str, Any] = next(iter(runs.values())).data | ({"root": root} if root else {})
     models = {name: load_model(run.folder, able_to=Ability.SCORE_SPANS) for name, run in runs.items()}
     if "grammar" not in settings:
         return _on_treebank(models, TreebankDataModule(**settings), device)

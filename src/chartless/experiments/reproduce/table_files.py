@@ -61,9 +61,9 @@ def _checked(section: dict[_Key, Any], keys: dict[str, Any]) -> dict[str, Any]:
     for key, value in section.items():
         if key in keys and value is not None:
             checked[key] = _typed(key, value, keys[key])
-    for key in checked.keys() & {"rows", "columns", "scales"}:
-        inner = _FILE_KEYS if key == "scales" else _KEYS
-        checked[key] = {title: _checked(_typed(title, each or {}, dict), inner) for title, each in checked[key].items()}
+    for name in checked.keys() & {"rows", "columns", "scales"}:
+        inner, parts = _FILE_KEYS if name == "scales" else _KEYS, checked[name]
+        checked[name] = {title: _checked(_typed(title, part or {}, dict), inner) for title, part in parts.items()}
     flags = {key: value for key, value in section.items() if key not in keys}
     return checked | {"settings": checked.get("settings", {}) | flags}
 

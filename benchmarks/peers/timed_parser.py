@@ -31,7 +31,7 @@ class Workload:
     tags: list[str]
 
 
-class Contender(ABC):
+class TimedParser(ABC):
     """A parser with random weights, on the named encoder's shape and tokenizer.
 
     Attributes:

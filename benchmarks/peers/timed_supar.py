@@ -8,18 +8,18 @@ from typing import Any
 import nltk
 import torch
 import transformers
-from contender import Contender, Words, Workload
 from supar import CRFConstituencyParser
 from supar.utils import Config, Vocab
 from supar.utils.field import ChartField, RawField, SubwordField
 from supar.utils.transform import Batch, Tree, TreeSentence
+from timed_parser import TimedParser, Words, Workload
 
 # SuPar drops a node whose label ends like this, as the others do a null span.
 _NULL = "|<>"
 _MOST_BUCKETS = 32
 
 
-class Supar(Contender):
+class Supar(TimedParser):
     libraries = ("supar", "torch", "transformers", "tokenizers")
 
     def __init__(self, encoder: str, workload: Workload, device: str) -> None:

@@ -12,7 +12,7 @@ import nltk
 import torch
 from benepar.nkutil import HParams
 from benepar.parse_chart import ChartParser
-from contender import Contender, Words, Workload
+from timed_parser import TimedParser, Words, Workload
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Example:
         return [(word, "UNK") for word in self.words] if self.tree is None else self.tree.pos()
 
 
-class Benepar(Contender):
+class Benepar(TimedParser):
     libraries = ("benepar", "torch_struct", "torch", "transformers", "tokenizers")
 
     def __init__(self, encoder: str, workload: Workload, device: str) -> None:

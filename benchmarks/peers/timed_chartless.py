@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import cast
 
 import torch
-from contender import Contender, Words, Workload
+from timed_parser import TimedParser, Words, Workload
 
 from chartless.inference.hardware import Precision
 from chartless.inference.parser import Parser
@@ -18,7 +18,7 @@ from chartless.trees.reading import numbered_trees
 from chartless.trees.tree import Tree
 
 
-class Chartless(Contender):
+class Chartless(TimedParser):
     libraries = ("chartless", "torch", "transformers", "tokenizers")
 
     def __init__(self, encoder: str, workload: Workload, device: str) -> None:
