@@ -64,7 +64,6 @@ nav:
       - reference/labels.md
       - reference/formats.md
       - reference/treebank-files.md
-      - reference/text-rules.md
       - reference/limits.md
   - API in full:
       - reference/api/chartless.md
