@@ -13,16 +13,11 @@ InstructionSet = Literal["off", "avx2", "avx512", "vnni"]
 LIMIT_VARIABLE = "CHARTLESS_KERNELS"
 
 
-def instruction_limit() -> InstructionSet:
-    """Return the value of `CHARTLESS_KERNELS`, which is the highest one if the variable is not set."""
-    limit = os.environ.get(LIMIT_VARIABLE, "").strip().lower() or "vnni"
-    check_choice(LIMIT_VARIABLE, limit, InstructionSet)
-    return cast(InstructionSet, limit)
-
-
 def instruction_set() -> InstructionSet:
     """Return the best x86 instructions that both the processor and the limit allow. It is `off` on other processors."""
-    return min(instruction_limit(), _own_instructions(), key=get_args(InstructionSet).index)
+    limit = os.environ.get(LIMIT_VARIABLE, "").strip().lower() or "vnni"
+    check_choice(LIMIT_VARIABLE, limit, InstructionSet)
+    return min(cast(InstructionSet, limit), _own_instructions(), key=get_args(InstructionSet).index)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The vector loops of exact parsing give the plain loops' results, at every width that this processor has."""
+"""The vector loops of exact parsing give the same results at every width that this processor has."""
 
 import math
 from typing import get_args
@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chartless.cpu_features import InstructionSet
-from chartless.pcfg import inside, vectors, viterbi
 from chartless.pcfg.charts import ExactParser
 from chartless.pcfg.grammar import Grammar
+from chartless.pcfg.tensors.charts import TorchCharts
 from support import small_grammar
 
 pytestmark = pytest.mark.slow
@@ -31,20 +31,20 @@ def random_sentences(count, longest):
     return [draw.choice(list("abc"), length).tolist() for length in draw.integers(1, longest + 1, count)]
 
 
-def results(grammar, sentences):
-    parser = ExactParser(grammar, threads=1)
-    return parser.parse(sentences), parser.log_inside(sentences)
-
-
-@pytest.mark.parametrize("limit", get_args(InstructionSet)[1:])
 @pytest.mark.parametrize("scale", [1e-150, 1e-6, 0.1, 50.0])
 @pytest.mark.parametrize("count", [1, 5, 9, 37])
-def test_every_width_gives_the_plain_results(limit, scale, count, monkeypatch):
+def test_every_width_gives_the_results_of_plain_torch(scale, count, monkeypatch):
     grammar, sentences = random_grammar(count, scale), random_sentences(count, 25)
-    monkeypatch.setenv("CHARTLESS_KERNELS", "off")
-    parses, totals = results(grammar, sentences)
-    monkeypatch.setenv("CHARTLESS_KERNELS", limit)
-    assert results(grammar, sentences) == (parses, pytest.approx(totals, rel=1e-12, abs=1e-11))
+    oracle = TorchCharts(grammar)
+    best, totals = [each.log_prob for each in oracle.parse(sentences)], oracle.log_inside(sentences).tolist()
+    trees = set()
+    for limit in get_args(InstructionSet):
+        monkeypatch.setenv("CHARTLESS_KERNELS", limit)
+        parser = ExactParser(grammar, threads=1)
+        trees.add(parses := tuple(parser.parse(sentences)))
+        assert [each.log_prob for each in parses] == pytest.approx(best, rel=1e-12, abs=1e-11)
+        assert parser.log_inside(sentences) == pytest.approx(totals, rel=1e-12, abs=1e-11)
+    assert len(trees) == 1
 
 
 def test_ordinary_sentences_need_no_log_space_chart(monkeypatch):
@@ -57,21 +57,6 @@ def test_ordinary_sentences_need_no_log_space_chart(monkeypatch):
 def test_a_sentence_s_total_does_not_depend_on_its_batch():
     parser, sentences = ExactParser(random_grammar(1)), random_sentences(40, 30)
     assert parser.log_inside(sentences) == [parser.log_inside([words])[0] for words in sentences]
-
-
-def test_a_failure_to_compile_warns_once_and_changes_no_result(monkeypatch, caplog):
-    grammar, sentences, parse = random_grammar(2), random_sentences(20, 12), viterbi._parse
-    monkeypatch.delenv("CHARTLESS_KERNELS", raising=False)
-    parses, totals = results(grammar, sentences)
-
-    def refuse(*arguments):
-        raise RuntimeError("LLVM cannot select the instruction")
-
-    monkeypatch.setattr(vectors, "_compile_errors", [])
-    monkeypatch.setattr(inside, "_fill", refuse)
-    monkeypatch.setattr(viterbi, "_parse", lambda *arguments: (refuse if arguments[-1] else parse)(*arguments))
-    assert results(grammar, sentences) == (parses, pytest.approx(totals, rel=1e-12))
-    assert caplog.text.count("LLVM cannot select the instruction") == 1
 
 
 WORDS = ("(", "é\U0001f600", "a\\")

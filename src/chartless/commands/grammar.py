@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from chartless.commands.numbers import at_least
-from chartless.commands.options import add_encoding, print_figures
+from chartless.commands.options import add_encoding, at_least, print_figures
 from chartless.errors import InputError
 from chartless.files import check_not_input, write_text
 from chartless.pcfg.generation import GrammarRecipe, random_grammar

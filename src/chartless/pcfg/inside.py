@@ -14,7 +14,7 @@ from chartless.pcfg.compiling import kernel
 from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Integers
 from chartless.pcfg.lanes import Workspace, add_word, workspaces
 from chartless.pcfg.tiles import RuleTiles
-from chartless.pcfg.vectors import Vector, run_vectorised
+from chartless.pcfg.vectors import Vector
 
 _FLOOR = 2.0**-1000
 # A result is accepted if it is at least this many times the most that the floor can have added.
@@ -26,7 +26,7 @@ _UNPARSED = 2.0**-400
 def log_totals(words: Floats, lengths: Integers, tiled: RuleTiles) -> Floats:
     """Return each sentence's log-probability summed over its trees, or NaN where this method cannot be sure of it.
 
-    It is never sure of a sentence that has no parse, nor of any while the vector loops are off.
+    It is never sure of a sentence that has no parse.
 
     Args:
         words: The probabilities of the sentences' words, one sentence after another, `(words, symbols)`. They are
@@ -51,10 +51,9 @@ def log_totals(words: Floats, lengths: Integers, tiled: RuleTiles) -> Floats:
 
 def _roots(words: Floats, lengths: Integers, tiled: RuleTiles, floor: float, exponents: Integers) -> Floats:
     """Return the sentences' scaled probabilities. If `exponents` is empty, the words have been scaled already."""
-    roots, offsets = np.full(len(lengths), np.nan), np.append(0, lengths.cumsum())
+    roots, offsets = np.empty(len(lengths)), np.append(0, lengths.cumsum())
     for run, space, zero in workspaces(lengths, tiled, np.float64(floor)):
-        if zero:
-            run_vectorised(_fill, space, words, offsets[run.start : run.stop + 1], tiled, zero, exponents, roots[run])
+        _fill(space, words, offsets[run.start : run.stop + 1], tiled, zero, exponents, roots[run])
     return roots
 
 

@@ -52,11 +52,11 @@ class Workspace(NamedTuple):
 
 def workspaces(
     lengths: Integers, tiled: RuleTiles, zero: np.floating[Any]
-) -> Iterator[tuple[slice, Workspace, Vector | None]]:
+) -> Iterator[tuple[slice, Workspace, Vector]]:
     """Divide sentences of descending lengths into runs whose groups are of one size. Usually there is one run.
 
     Yields:
-        A run's sentences, its workspace, and the semiring's `zero` as a vector, or `None` if the vector loops are off.
+        A run's sentences, its workspace, and the semiring's `zero` as a vector.
     """
     symbols, first = len(tiled.first_rule) - 1, 0
     while first < len(lengths):
@@ -65,7 +65,7 @@ def workspaces(
         last = len(lengths) if lanes == lanes_for(1, symbols, zero.itemsize) else min(first + lanes, len(lengths))
         lanes = min(lanes, last - first)
         vector = zero_vector(zero, lanes)
-        width = len(vector) if vector else 1
+        width = len(vector)
         step = (symbols - 1) * lanes + width
         # A cell for each span, and another for each word.
         chart, pairs = _aligned(length * (length + 3) // 2 * step, zero), _aligned(len(tiled.tiles) * width, zero)

@@ -8,7 +8,6 @@ The loops take the semiring's zero as a tuple, with a number for each lane of a 
 part of a kernel's signature, and numba compiles and caches each width separately. Nothing here checks bounds.
 """
 
-import logging
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -19,10 +18,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from chartless.cpu_features import LIMIT_VARIABLE, instruction_limit, instruction_set
+from chartless.cpu_features import instruction_set
 from chartless.pcfg.grammar import Integers
-
-logger = logging.getLogger(__name__)
 
 Chart = NDArray[Any]
 Vector = tuple[Any, ...]
@@ -35,36 +32,17 @@ RULE_STEP = 4
 WIDE, NARROW = 64, 32
 
 _INDEX = ir.IntType(64)
-_compile_errors: list[Exception] = []
 
 
 def vector_bytes() -> int:
-    """Return the size of the widest vector that may be used, or 0 if the vector loops are off."""
-    if _compile_errors or instruction_limit() == "off":
-        return 0
+    """Return the size of the widest vector that may be used."""
     return WIDE if instruction_set() in ("avx512", "vnni") else NARROW
 
 
-def zero_vector(zero: np.floating[Any], lanes: int) -> Vector | None:
-    """Return the narrowest vector of `zero` that has room for so many lanes, or `None` if the vector loops are off."""
+def zero_vector(zero: np.floating[Any], lanes: int) -> Vector:
+    """Return the narrowest vector of `zero` that has room for so many lanes."""
     size = min(vector_bytes(), NARROW if lanes * zero.itemsize <= NARROW else WIDE)
-    return (zero,) * (size // zero.itemsize) or None
-
-
-def run_vectorised(kernel: Callable[..., None], *arguments: Any) -> bool:
-    """Run a kernel that uses the vector loops. If it cannot be compiled, warn, turn the loops off and return false."""
-    try:
-        kernel(*arguments)
-    except MemoryError:
-        raise
-    except Exception as error:  # Once compiled, the kernels raise nothing else. numba and LLVM raise many types.
-        _compile_errors.append(error)
-        if _compile_errors[0] is error:
-            cause = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0]
-            advice = f"set {LIMIT_VARIABLE}=off to skip the attempt"
-            logger.warning("exact parsing is slower, since its vector code did not compile (%s); %s", cause, advice)
-        return False
-    return True
+    return (zero,) * (size // zero.itemsize)
 
 
 class _Semiring:

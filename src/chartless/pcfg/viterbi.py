@@ -14,7 +14,7 @@ from chartless.pcfg.compiling import kernel
 from chartless.pcfg.grammar import IMPOSSIBLE, Floats, Integers
 from chartless.pcfg.lanes import Workspace, add_word, cell_of, workspaces
 from chartless.pcfg.tiles import RuleTiles
-from chartless.pcfg.vectors import Vector, run_vectorised
+from chartless.pcfg.vectors import Vector
 
 # Parses whose log-probabilities are this close are tied, whatever order their terms were added in.
 _TIE = 1e-9
@@ -113,24 +113,6 @@ def _trace(length: int, symbols: int, children: Integers, settled: _Settled, nod
 
 
 @kernel(allocates=False)
-def _fill_plainly(space: Workspace, words: Floats, tiled: RuleTiles) -> None:
-    """Fill the first lane with the numbers that the vector loops would give, but without them."""
-    (length, symbols), (lanes, step, chart, _, _, places, _) = words.shape, space
-    for end in range(1, length + 1):
-        for symbol in range(symbols):
-            chart[cell_of(end - 1, end, length) * step + symbol * lanes] = words[end - 1, symbol]
-        for start in range(end - 2, -1, -1):
-            for symbol in range(symbols):
-                best = np.float32(IMPOSSIBLE)
-                for split in range(start + 1, end):
-                    one, other = cell_of(start, split, length) * step, cell_of(split, end, length) * step
-                    for rule in range(tiled.first_rule[symbol], tiled.first_rule[symbol + 1]):
-                        pair = chart[one + places[rule, 0]] + chart[other + places[rule, 1]]
-                        best = max(best, pair + tiled.rough_scores[rule])
-                chart[cell_of(start, end, length) * step + symbol * lanes] = best
-
-
-@kernel(allocates=False)
 def _parse(
     space: Workspace,
     words: Floats,
@@ -140,17 +122,14 @@ def _parse(
     settled: _Settled,
     nodes: Integers,
     scores: Floats,
-    zero: Vector | None,
+    zero: Vector,
 ) -> None:
-    """Parse one run of sentences. Numba compiles only the plain loops if `zero` is `None`."""
-    symbols, lanes = words.shape[1], 1 if zero is None else space.lanes
+    """Parse one run of sentences."""
+    symbols, lanes = words.shape[1], space.lanes
     for sentence in range(0, len(scores), lanes):
         group, length = offsets[sentence : sentence + lanes + 1], offsets[sentence + 1] - offsets[sentence]
-        if zero is None:
-            _fill_plainly(space, rough_words[group[0] : group[1]], tiled)
-        else:
-            for end in range(1, length + 1):
-                add_word(space, rough_words, group, end, tiled, tiled.rough_scores, zero)
+        for end in range(1, length + 1):
+            add_word(space, rough_words, group, end, tiled, tiled.rough_scores, zero)
         for node in range(length * (length + 1) // 2 * symbols):
             settled.lanes[node] = -1
         for lane in range(len(group) - 1):
@@ -180,7 +159,5 @@ def best_derivations(words: Floats, lengths: Integers, tiled: RuleTiles) -> tupl
     rough_words = words - tiled.excess if tiled.excess else words
     for run, space, zero in workspaces(lengths, tiled, np.float32(IMPOSSIBLE)):
         bounds, root = offsets[run.start : run.stop + 1], 2 * offsets[run.start] - run.start
-        arguments = words, rough_words, bounds, tiled, settled, nodes[root:], scores[run]
-        if not (zero and run_vectorised(_parse, space, *arguments, zero)):
-            _parse(space, *arguments, None)
+        _parse(space, words, rough_words, bounds, tiled, settled, nodes[root:], scores[run], zero)
     return nodes, scores
