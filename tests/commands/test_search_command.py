@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import DATA
+from support import DATA, cases
 
 TREEBANK = "( (S (NP-SBJ-1 (DT The) (NN owl))\n  (VP (VBZ sees) (NP (NNS mice)))) )\n(S (VP (VB Hide)))\n"
 
@@ -27,10 +27,58 @@ def search(cli, tmp_path, monkeypatch):
         (["__ > VB|UH"], "Hide\nOh\n"),
         (["NP-SBJ", "--keep-function-tags"], "(NP-SBJ (DT The) (NN owl))\n"),
         (["PP"], ""),
+        (["NP-SBJ"], "(NP (DT The) (NN owl))\n"),
+        (["NP-SBJ-1; /-2$/; /TMP/", "--words"], "The owl\n"),
+        (["/^[A-Z]+[0-9J]$/"], "(INTJ (UH Oh))\n"),
     ],
 )
 def test_a_treebank_is_searched(search, arguments, expected):
     assert search(*arguments, "bank")[:2] == (0, expected)
+
+
+TRACES = """(VROOT (SBARQ (WHNP-1 (WP What)) (SQ (VBD was) (NP-SBJ-2 (PRP she))
+  (VP (VBN told) (NP (-NONE- *-2)) (NP (-NONE- *T*-1)) (SBAR (-NONE- 0) (S (VB go)))))))"""
+CORPUSSEARCH = "( (IP-MAT (NP-SBJ *T*-1) (C 0) (VB fer-fara) (ADV svo-svo)) (ID a,.1))"
+
+
+@pytest.mark.parametrize(
+    ("text", "pattern", "expected"),
+    [
+        (TRACES, "NP", ["she"]),
+        (TRACES, "/N/ > VP", ["told"]),
+        (TRACES, "VBN . VB", ["told"]),
+        (TRACES, "NP < -NONE-", ["*-2", "*T*-1"]),
+        (TRACES, "NP !< /^-NONE/", ["she"]),
+        (TRACES, "SBAR <<, 0", ["0 go"]),
+        (TRACES, "NP << *T*-1", ["*T*-1"]),
+        (TRACES, r"/-(\d+)$/#1%index .. /^\*T\*-(\d+)$/#1%index", ["What"]),
+        (TRACES, r"NP-SBJ .. /^\*-/", ["she"]),
+        (TRACES, "WHNP >> VROOT >> ROOT >> TOP >> _ROOT_ !>> S1", ["What"]),
+        (TRACES, "/^V/ < SBARQ", []),
+        (CORPUSSEARCH, "IP", ["fer svo"]),
+        (CORPUSSEARCH, r"IP << /^\*T/", ["*T*-1 0 fer svo"]),
+    ],
+)
+def test_a_pattern_sees_what_cleaning_removes_only_if_it_names_it(search, text, pattern, expected):
+    assert search(pattern, "--words", stdin=text).out.splitlines() == expected
+
+
+@pytest.mark.parametrize(("pattern", "root"), [("ROOT", "ROOT"), ("TOP", "TOP"), ("__ < UH", "TOP")])
+def test_the_root_is_printed_as_it_is_asked_for(search, pattern, root):
+    assert search(pattern, stdin="(ROOT (UH Oh))").out == f"({root} (UH Oh))\n"
+
+
+def test_k_best_output_counts_once_for_each_sentence(cli, search, tmp_path):
+    def parsed(*flags):
+        return cli("parse", DATA / "format-1", "--tokenized", *flags, stdin="The owl sees the barn\n" * 2).out
+
+    best = parsed("--k-best", 1)
+    assert parsed("--k-best", 3).count("(TOP ") == 6
+    for form in ("ptb", "jsonl"):
+        assert search("TOP", stdin=parsed("--k-best", 3, "--format", form)).out == best
+    (tmp_path / "best").write_text(best)
+    assert json.loads(cli("score", "best", "--json", stdin=parsed("--k-best", 3)).out)["exact_match"] == 100
+    assert search("TOP", "--words", stdin="(TOP (NN a))\t(TOP (NN b))").out == "a\nb\n"
 
 
 def test_json_names_the_line_and_the_head_by_any_rules(search, tmp_path):
@@ -70,3 +118,11 @@ def test_parses_output_is_searched_in_either_format(cli, search, tmp_path):
 def test_a_mistake_is_named(search, arguments, stdin, status, message):
     result = search(*arguments, stdin=stdin)
     assert (result.status, message in result.err) == (status, True)
+
+
+@cases("reported-trees.jsonl")
+def test_reported_cases(cli, tmp_path, monkeypatch, case):
+    monkeypatch.chdir(tmp_path)
+    for name, text in case["files"].items():
+        (tmp_path / name).write_text(text)
+    assert cli(*case["command"])[:2] == (case["status"], case["output"])

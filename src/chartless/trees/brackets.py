@@ -101,7 +101,7 @@ def _trees(lines: Iterable[NumberedLine], name: str, outside: "_Tally", unindent
     margin, line = 0, ""
 
     def refuse(number: int, cause: str) -> InputError:
-        return InputError(f"{name}, line {number}: {cause}{format_hint(line)}")
+        return InputError(f"{name}, line {number}: {cause}{format_hint(line) or format_hint(cause)}")
 
     def in_metadata() -> bool:
         return any(phrase.label in METADATA_LABELS for phrase in (top, *stack[-2:]))

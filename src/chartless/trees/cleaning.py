@@ -1,7 +1,7 @@
 """Cleaning a treebank's tree: removing what is not part of the sentence, or of the labels that a parser learns."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import compress, dropwhile
@@ -13,6 +13,8 @@ from chartless.trees.labels import category, without_indices
 from chartless.trees.tree import Span, Tree, kept_before
 
 Dialect = Literal["auto", "penn", "corpussearch"]
+# What a search keeps of all that cleaning removes. Whole labels include a named root, as the first phrase.
+Kept = Collection[Literal["whole labels", "empty elements"]]
 
 # S1 is the root in BLLIP's output, but may be a phrase elsewhere.
 _ROOTS = ROOT_LABELS | {"S1"}
@@ -20,6 +22,8 @@ _ROOTS = ROOT_LABELS | {"S1"}
 _NOTE_TAG = re.compile(r"ID(-.+)?|COMMENT|URL|AUTHOR|DATE|SOURCE")
 _MARKUP = re.compile(r"<.+>|\{.+\}")
 _STARRED = re.compile(r"\*(.*\*)?(-.+)?")
+# Switchboard tags its marks of disfluency, such as E_S at the end of an utterance, -DFL-.
+_EMPTY_TAGS = frozenset({"-NONE-", "-DFL-"})
 # Twice as fast as calling `Span`, whose constructor is written in Python.
 _span: Callable[[tuple[int, int, str]], Span] = partial(tuple.__new__, Span)
 
@@ -72,29 +76,34 @@ def _has_lemmas(words: Sequence[str], mark: str, share: float) -> bool:
     return len(marked) > max(1, share * len(lettered)) and alike > 0.3 * len(marked)
 
 
-def clean(tree: RawTree, conventions: Conventions, *, keep_function_tags: bool = False) -> Tree:
+def clean(tree: RawTree, conventions: Conventions, *, keep_function_tags: bool = False, kept: Kept = ()) -> Tree:
     """Remove the root, empty elements, metadata, indices, features and function tags. That may leave no words."""
     if conventions.symbols:
         has_root = bool(tree.phrases) and tree.phrases[0].label in ROOT_LABELS
         return Tree(tree.words, tree.tags, (Span(each.start, each.end, each.label) for each in tree.phrases[has_root:]))
     words: Iterable[str] = tree.words
     tags: Iterable[str] = tree.tags
-    cut = _with_function_tags if keep_function_tags else _bare_label
+    cut = _bare_tag if "whole labels" in kept else _with_function_tags if keep_function_tags else _bare_label
     spans = [(phrase.start, phrase.end, cut(phrase.label)) for phrase in tree.phrases]
     length = len(tree.words)
     notes = _notes(tree) if conventions.notes else []
-    if notes or conventions.corpussearch or "-NONE-" in tags or any(map(str.isspace, words)):
-        keep = _real_words(tree, conventions)
+    if notes or conventions.corpussearch or not _EMPTY_TAGS.isdisjoint(tags) or any(map(str.isspace, words)):
+        keep = _kept_words(tree, conventions, keep_empty="empty elements" in kept)
         for start, end in notes:
             keep[start:end] = [False] * (end - start)
         position = kept_before(keep)
         spans = [(position[start], position[end], label) for start, end, label in spans]
         words, tags, length = compress(words, keep), compress(tags, keep), position[-1]
     spans = [span for span in spans if span[0] < span[1] and span[2]]
-    phrases = dropwhile(lambda span: category(span[2]) in _ROOTS and span[1] - span[0] == length, spans)
     if mark := conventions.lemma_mark:
         words = (_without_lemma(word, mark) for word in words)
-    return Tree(words, map(_bare_tag, tags), map(_span, phrases))
+    phrases = map(_span, spans)
+    return Tree(words, map(_bare_tag, tags), phrases if "whole labels" in kept else without_root(phrases, length))
+
+
+def without_root(phrases: Iterable[Span], length: int) -> Iterator[Span]:
+    """Leave out the first phrases, as long as they cover all `length` words and have a root's label."""
+    return dropwhile(lambda span: category(span.label) in _ROOTS and span.end - span.start == length, phrases)
 
 
 def _notes(tree: RawTree) -> list[tuple[int, int]]:
@@ -126,10 +135,12 @@ def _notes(tree: RawTree) -> list[tuple[int, int]]:
     return notes
 
 
-def _real_words(tree: RawTree, conventions: Conventions) -> list[bool]:
-    keep = [tag != "-NONE-" and not word.isspace() for tag, word in zip(tree.tags, tree.words, strict=True)]
+def _kept_words(tree: RawTree, conventions: Conventions, *, keep_empty: bool) -> list[bool]:
+    leaves = list(zip(tree.tags, tree.words, strict=True))
+    keep = [(keep_empty or tag not in _EMPTY_TAGS) and not word.isspace() for tag, word in leaves]
     if conventions.corpussearch:
-        keep = [kept and not _is_silent(tag, word) for kept, tag, word in zip(keep, tree.tags, tree.words, strict=True)]
+        for at, (tag, word) in enumerate(leaves):
+            keep[at] &= tag not in METADATA_LABELS and (keep_empty or not _is_silent(tag, word))
         for phrase in tree.phrases:
             if phrase.label in METADATA_LABELS:
                 keep[phrase.start : phrase.end] = [False] * (phrase.end - phrase.start)
@@ -148,14 +159,12 @@ _with_function_tags = lru_cache(maxsize=4096)(lambda label: without_indices(_bar
 
 
 def _is_silent(tag: str, word: str) -> bool:
-    if tag in METADATA_LABELS:
-        return True
     if word == "0":
         return not tag.startswith(("NUM", "CD"))
     return tag not in ("SYM", "PU") and _STARRED.fullmatch(word) is not None
 
 
 def _without_lemma(leaf: str, mark: str) -> str:
-    """Cut at the middle mark, since a hyphenated word has a hyphenated lemma."""
-    parts = leaf.split(mark)
+    """Cut at the middle mark, since a hyphenated word has a hyphenated lemma. A trace, `*T*-1`, has none."""
+    parts = [leaf] if leaf.startswith("*") and leaf.rpartition("-")[2].isdigit() else leaf.split(mark)
     return mark.join(parts[: (len(parts) + 1) // 2]) or leaf

@@ -8,24 +8,29 @@ from chartless.trees.recovery import NumberedLine
 _ANNOTATED = re.compile(r"\((?:lemma|LEMMA|ID-CORPUS)\s")
 _ANNOTATION = re.compile(r"\((?:lemma|LEMMA|exp_seg|exp_abbrev)\s[^()]*\)")
 _LEAF_WORDS = re.compile(r"(\([^\s()]+\s+)([^\s()][^()]*+)(?!\()")
+_LEAF = re.compile(r" ([^\s()]+) ?\)")
 _INDEXED_WORD = re.compile(r"\d+=.+")
 _TAGGED_WORD = re.compile(r".+/[A-Z$.,:]{1,4}")
 _DISCONTINUOUS = "the discbracket format for discontinuous trees"
 
+# Formats that one line gives away. Their files hold brackets, and parts of them could be misread as trees.
+_CERTAIN_FORMATS = {
+    r"^#(?:BOS\s+\d|FORMAT\s+\d|BOT\s+[A-Z]+\s*$)": "the NEGRA export format",
+    r"/[A-Z]{2,3} \+ [\u1100-\u11ff\u3130-\ud7a3]+/[A-Z]{2,3}": "the Sejong treebank's morpheme/TAG + morpheme/TAG",
+    r"^\(\s*(?:END_OF_TEXT_UNIT|@\w+-\w+-\d+/CD)\s*\)": "the word/TAG notation of the Penn Treebank's ATIS files",
+}
 # Other formats, recognised so that the error about a line that is not a tree can name them.
-_OTHER_FORMATS = [
-    (re.compile(pattern), name)
-    for pattern, name in [
-        (r"\(<[TL] |^ID=\S+ PARSER=", "a CCGbank derivation"),
-        (r"(?:^|\s)(?:\([A-Z]+)+\*\)*(?:\s|$)", "CoNLL columns with a piece of the tree in each row"),
-        (r"^\d+(?:\t[^\t]+){7}", "CoNLL columns"),
-        (r"^#(?:BOS|FORMAT) \d", "the NEGRA export format"),
-        (r"^\s*<(?:\?xml|corpus|alpino_ds|graph|terminals)\b", "XML"),
-        (r"^\s*\[?\s*\{\s*(?:\"|$)", "JSON"),
-        (r"^\s*(?:\\Tree\s*)?\[[^\s\[\]]*\s*\[", "a tree in square brackets"),
-        (r"\S/[A-Z$]{2,4}\)* [^\s()/]+/[A-Z$.,]{1,4}(?:[\s)]|$)", "words written as word/TAG"),
-    ]
-]
+_OTHER_FORMATS = {
+    r"\(<[TL] |^ID=\S+ PARSER=": "a CCGbank derivation",
+    r"(?:^|\s)(?:\([A-Z]+)+\*\)*(?:\s|$)": "CoNLL columns with a piece of the tree in each row",
+    r"^\d+(?:\t[^\t]+){7}": "CoNLL columns",
+    r"^\s*<(?:\?xml|corpus|alpino_ds|graph|terminals)\b": "XML",
+    r"^\s*\[?\s*\{\s*(?:\"|$)": "JSON",
+    r"^\s*(?:\\Tree\s*)?\[[^\s\[\]]*\s*\[": "a tree in square brackets",
+    r"[\uac00-\ud7a3]/[A-Z]{2,3}[ )]|^; .*[\uac00-\ud7a3]": "the Sejong treebank's notation",
+    r"\S/[A-Z$]{2,4}\)* [^\s()/]+/[A-Z$.,]{1,4}(?:[\s)]|$)": "words written as word/TAG, as in ATIS",
+    r"^the word '\S+/[A-Z$]{2,4}' in": "words written as word/TAG, as in ATIS",
+}
 
 
 def without_lemma_nodes(lines: Iterable[NumberedLine]) -> Iterator[NumberedLine]:
@@ -45,9 +50,17 @@ def without_lemma_nodes(lines: Iterable[NumberedLine]) -> Iterator[NumberedLine]
         yield number, line
 
 
-def format_hint(line: str) -> str:
+def best_of_k(line: str) -> str:
+    """Return the first tree of a line of `chartless parse --k-best`, and any other line as it is."""
+    first, *others = line.split("\t(TOP ")
+    leaves = (_LEAF.findall(each) for each in others)
+    return first if others and first.startswith("(TOP ") and all(map(_LEAF.findall(first).__eq__, leaves)) else line
+
+
+def format_hint(line: str, *, certain: bool = False) -> str:
     """Return a clause for an error message that names the format of the line, or `""` if it is not recognised."""
-    name = next((name for pattern, name in _OTHER_FORMATS if pattern.search(line[:1000])), None)
+    formats = _CERTAIN_FORMATS if certain else _CERTAIN_FORMATS | _OTHER_FORMATS
+    name = next((name for pattern, name in formats.items() if re.search(pattern, line[:1000])), None)
     return f"; this looks like {name}, which chartless does not read" if name else ""
 
 
@@ -61,7 +74,7 @@ def unread_notation(sentences: Sequence[Sequence[str]], tags: Iterable[str]) -> 
     if all(map(_INDEXED_WORD.fullmatch, words)):
         return _indexed(words[0])
     if all(map(_TAGGED_WORD.fullmatch, words)):
-        return f"the words are written word/TAG, as in {words[0]!r}"
+        return f"the words are written word/TAG, such as {words[0]!r}, as in ATIS and the Sejong treebank"
     if all(map(_are_positions, sentences)):
         return f"the leaves are word positions, as in {_DISCONTINUOUS}"
     return None

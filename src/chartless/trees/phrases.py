@@ -149,7 +149,7 @@ class Phrase:
         return map(self._nodes.phrases.__getitem__, self._nodes.under(self._number))
 
     def search(self, pattern: str) -> list["Phrase"]:
-        """Return the phrases of `walk()` that match a tgrep pattern. A word that matches is given under its tag.
+        """Return the phrases of `walk()` that match a pattern. A word that matches is given under its tag.
 
         The pattern's links may lead anywhere in the tree, such as to this phrase's parent.
 

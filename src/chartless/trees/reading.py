@@ -8,14 +8,15 @@ from typing import get_args
 from chartless.errors import InputError
 from chartless.files import Source, read_lines, source_name
 from chartless.trees.brackets import BadTree, NoTreeError, RawTree, parse_brackets
-from chartless.trees.cleaning import Conventions, Dialect, clean, detect_conventions
-from chartless.trees.dialects import unread_leaves, unread_notation, without_lemma_nodes
+from chartless.trees.cleaning import Conventions, Dialect, Kept, clean, detect_conventions
+from chartless.trees.dialects import format_hint, unread_leaves, unread_notation, without_lemma_nodes
 from chartless.trees.recovery import NumberedLine
 from chartless.trees.tree import Tree
 
 logger = logging.getLogger(__name__)
 
 _DETECTION_SAMPLE = 50
+_OPENING_LINES = 50
 _UNREAD = "chartless does not read that notation; to take the leaves as they are written, choose the dialect penn"
 
 
@@ -67,6 +68,7 @@ def numbered_trees(
     symbols: bool = False,
     skip_bad: bool = False,
     keep_function_tags: bool = False,
+    kept: Kept = (),
 ) -> Iterator[tuple[int, Tree]]:
     """Stream the cleaned trees in numbered lines, each with the line on which it opens.
 
@@ -75,7 +77,9 @@ def numbered_trees(
         skip_bad, keep_function_tags: As in `read_trees`.
     """
     wordless = []
-    found = every_tree(lines, name, dialect, symbols=symbols, go_on=skip_bad, keep_function_tags=keep_function_tags)
+    found = every_tree(
+        lines, name, dialect, symbols=symbols, go_on=skip_bad, keep_function_tags=keep_function_tags, kept=kept
+    )
     try:
         for line, tree in found:
             if isinstance(tree, BadTree):
@@ -100,6 +104,7 @@ def every_tree(
     symbols: bool,
     go_on: bool,
     keep_function_tags: bool = False,
+    kept: Kept = (),
 ) -> Iterator[tuple[int, Tree | BadTree]]:
     """Stream trees as `numbered_trees` does, but keep those that have no words left after cleaning.
 
@@ -109,6 +114,12 @@ def every_tree(
     if dialect not in get_args(Dialect):
         raise InputError(f"unknown dialect {dialect!r}; choose from {', '.join(get_args(Dialect))}")
     is_literal = symbols or dialect == "penn"
+    lines = iter(lines)
+    opening = list(islice(lines, _OPENING_LINES))
+    for number, line in () if is_literal else opening:
+        if hint := format_hint(line, certain=True):
+            raise NoTreeError(f"{name}, line {number}: expected trees of (TAG word) leaves{hint}")
+    lines = chain(opening, lines)
     found = parse_brackets(lines if is_literal else without_lemma_nodes(lines), name, go_on=go_on)
     first = list(islice(found, _DETECTION_SAMPLE))
     sample = [raw for raw in first if isinstance(raw, RawTree) and raw.words]
@@ -127,7 +138,7 @@ def every_tree(
         else:
             if any(map(str.isspace, raw.words)):
                 logger.warning("%s, line %d: dropped a word made only of whitespace", name, raw.line)
-            yield raw.line, clean(raw, conventions, keep_function_tags=keep_function_tags)
+            yield raw.line, clean(raw, conventions, keep_function_tags=keep_function_tags, kept=kept)
 
 
 def warn_of_wordless(name: str, lines: list[int]) -> None:

@@ -78,7 +78,7 @@ class Tree:
         return Nodes(self, head_rules).phrases[0]
 
     def search(self, pattern: str) -> "list[Phrase]":
-        """Return the phrases that match a tgrep pattern, such as `NP < PP`, outermost and leftmost first.
+        """Return the phrases that match a Tregex or TGrep2 pattern, such as `NP < PP`, outermost and leftmost first.
 
         Raises:
             InputError: The pattern is malformed.
