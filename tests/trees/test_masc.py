@@ -1,6 +1,7 @@
 """MASC by name, and each rule of its cleaning. The trees here are made up, in MASC's notation."""
 
 import csv
+import re
 import shutil
 
 import pytest
@@ -47,6 +48,60 @@ RULES = {
     ),
     "one root": ("( (NP (NN owl)) (. .))", "(FRAG (NP (NN owl)) (. .))"),
 }
+
+# MASC's bracketing, and the Penn Treebank's. `None` stands for a look-alike that must stay as it is.
+BRACKETING = {
+    "adjective's complement": ("(ADJP (ADJP proud/JJ) (PP of/IN it/PRP))", "(ADJP proud/JJ (PP of/IN it/PRP))"),
+    "adverb's complement": ("(ADVP (ADVP far/RB) (PP from/IN it/PRP))", "(ADVP far/RB (PP from/IN it/PRP))"),
+    "comparison": ("(ADJP (ADJP older/JJR) (PP than/IN it/PRP))", None),
+    "shared complement": ("(ADJP (ADJP fond/JJ and/CC proud/JJ) (PP of/IN it/PRP))", None),
+    "noun's that-clause": (
+        "(NP (NP the/DT fact/NN) (SBAR that/IN (S go/VB)))",
+        "(NP the/DT fact/NN (SBAR that/IN (S go/VB)))",
+    ),
+    "noun's infinitive": ("(NP (NP a/DT plan/NN) (S to/TO go/VB))", "(NP a/DT plan/NN (S to/TO go/VB))"),
+    "relative clause": ("(NP (NP the/DT owl/NN) (SBAR (WHNP that/WDT) (S flew/VBD)))", None),
+    "stacked modifiers": (
+        "(NP (NP (NP books/NNS) (PP on/IN it/PRP)) (VP read/VBN))",
+        "(NP (NP books/NNS) (PP on/IN it/PRP) (VP read/VBN))",
+    ),
+    "apposition": ("(NP (NP (NP books/NNS) (PP on/IN it/PRP)) ,/, (NP mine/PRP))", None),
+    "partitive": ("(NP (QP a/DT lot/NN of/IN) owls/NNS)", "(NP (NP a/DT lot/NN) (PP of/IN (NP owls/NNS)))"),
+    "partitive with a number": (
+        "(NP (QP about/IN 20/CD of/IN) (NP them/PRP))",
+        "(NP (NP (QP about/IN 20/CD)) (PP of/IN (NP them/PRP)))",
+    ),
+    "vague amount": ("(NP (QP a/DT few/JJ) owls/NNS)", "(NP a/DT few/JJ owls/NNS)"),
+    "number": ("(NP (QP about/IN 20/CD) owls/NNS)", None),
+    "in order to": ("(PP in/IN (NP order/NN (S to/TO go/VB)))", "(SBAR in/IN order/NN (S to/TO go/VB))"),
+    "in order": ("(PP in/IN (NP order/NN))", None),
+    "of course": ("(ADVP of/IN course/NN)", "(PP of/IN (NP course/NN))"),
+    "and then": ("(VP go/VB (CONJP and/CC then/RB) eat/VB)", "(VP go/VB and/CC (ADVP then/RB) eat/VB)"),
+    "but also": ("(VP go/VB (CONJP but/CC also/RB) eat/VB)", None),
+    "joined clauses": (
+        "(SBAR if/IN (UCP (S go/VB) and/CC (FRAG now/RB)))",
+        "(SBAR if/IN (S (S go/VB) and/CC (FRAG now/RB)))",
+    ),
+    "unlike phrases": ("(UCP (ADJP old/JJ) and/CC (PP in/IN pain/NN))", None),
+    "root with a clause": ("(UCP (NP owls/NNS) and/CC (S go/VB))", "(S (NP owls/NNS) and/CC (S go/VB))"),
+    "root with no conjunction": ("(UCP (NP owls/NNS) ,/, (ADJP old/JJ))", "(FRAG (NP owls/NNS) ,/, (ADJP old/JJ))"),
+    "so first": ("(S (ADVP So/RB) (VP go/VB))", "(S So/RB (VP go/VB))"),
+    "so between clauses": (
+        "(S (S eat/VB) ,/, (S (ADVP so/RB) (VP go/VB)))",
+        "(S (S eat/VB) ,/, so/RB (S (VP go/VB)))",
+    ),
+    "so after the subject": ("(S (NP we/PRP) (ADVP so/RB) (VP vote/VBP))", None),
+    "so in an inversion": ("(S (S eat/VB) and/CC (SINV so/RB do/VBP (NP we/PRP)))", None),
+    "function tags": ("(ADVP-PRD of/IN course/NN)", "(PP-PRD of/IN (NP course/NN))"),
+}
+
+
+@pytest.mark.parametrize("rule", BRACKETING)
+def test_each_bracketing_rule(rule):
+    masc, penn = BRACKETING[rule]
+    published, cleaned = (re.sub(r"([^\s/]+)/([^\s)]+)", r"(\2 \1)", each) for each in (masc, penn or masc))
+    (tree,) = trees_of(published, dialect="penn", keep_function_tags=True)
+    assert clean_masc(tree).brackets() == cleaned
 
 
 @pytest.mark.parametrize("rule", RULES)

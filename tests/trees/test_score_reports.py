@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from fractions import Fraction
 from itertools import product
 from xml.etree import ElementTree
@@ -10,11 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from chartless.metrics import SpanF1
 from chartless.trees.bootstrap import paired_bootstrap
 from chartless.trees.breakdown import break_down, marked_differences
+from chartless.trees.error_kinds import analyse_errors
 from chartless.trees.evalb import Counts, count_brackets, total
 from chartless.trees.parameters import STANDARD
-from support import OWLS, random_trees
+from support import OWLS, random_trees, tree_of
 
 LONG = "(NP " + "(NN a)" * 11 + ")"
 GOLD = ["(S (NP (NNS Owls)) (VP (VBP eat) (PRT (RP up)) (NP (NNS mice))) (. .))", OWLS, LONG]
@@ -41,6 +44,69 @@ def test_errors_by_label_and_length(score):
     assert ["NP", "4", "3", "2", "2", "1", "50.00", "66.67", "57.14"] in table
 
 
+@pytest.mark.parametrize(
+    ("kind", "brackets", "one", "other"),
+    [
+        ("PP attachment", 1, "(VP VB (NP (NP NN) (PP IN (NP NN))))", "(VP VB (NP NN) (PP IN (NP NN)))"),
+        (
+            "PP attachment",
+            5,
+            "(VP VB (NP (NP NN) (PP IN (NP (NP NN) (PP IN (NP NN))))))",
+            "(VP VB (NP (NP NN) (PP IN (NP NN))) (PP IN (NP NN)))",
+        ),
+        ("Clause attachment", 2, "(S (VP VB , (SBAR IN (S VB))))", "(S (VP VB) , (SBAR IN (S VB)))"),
+        ("Modifier attachment", 2, "(S NN (ADVP RB) (VP VB NN))", "(S NN (VP (ADVP RB) VB NN))"),
+        ("Modifier attachment", 4, "(VP VB (S (VP TO VB RB)))", "(VP VB (S (VP TO VB)) RB)"),
+        ("NP attachment", 2, "(VP VB (PP IN NN) (NP DT NN))", "(VP VB (PP IN NN (NP DT NN)))"),
+        ("Coordination", 2, "(NP (NP JJ NN) CC (NP NN))", "(NP JJ NN CC NN)"),
+        (
+            "Coordination",
+            4,
+            "(NP (NP NN) (PP IN (NP (NP NN) CC (NP NN))))",
+            "(NP (NP (NP NN) (PP IN (NP NN))) CC (NP NN))",
+        ),
+        ("Inside an NP", 1, "(NP DT (NML NN NN) NN)", "(NP DT NN NN NN)"),
+        ("Inside an NP", 1, "(NP DT (ADJP RB JJ) NN)", "(NP DT RB JJ NN)"),
+        ("Wrong label", 2, "(VP VB (ADJP RB JJ))", "(VP VB (ADVP RB JJ))"),
+        ("Unary", 1, "(VP VB (S (VP TO VB)) .)", "(VP VB (VP TO VB) .)"),
+        ("Unary", 1, "(VP VB (ADVP RB))", "(VP VB RB)"),
+    ],
+)
+def test_one_mistake_is_one_error_of_its_kind_in_either_direction(kind, brackets, one, other):
+    trees = [tree_of(re.sub(r"(?<= )[^\s()]+", r"(\g<0> w)", each)) for each in (one, other)]
+    for pair in (trees, trees[::-1]):
+        assert analyse_errors([pair], STANDARD["collins"])["by_kind"] == {kind: {"errors": 1, "brackets": brackets}}
+
+
+def test_confusions_go_from_gold_to_predicted(score):
+    figures = json.loads(score("--json", "--by", "kind").out)
+    assert figures["label_confusions"] == {"NP -> X": {"count": 1}}
+    assert figures["tag_confusions"] == {"VBP -> NN": {"count": 1}}
+    table = [line.split() for line in score("--by", "kind").out.splitlines()]
+    assert ["Wrong", "label", "1", "2"] in table
+    assert ["VBP", "->", "NN", "1"] in table
+
+
+@pytest.mark.parametrize(
+    ("leaf", "params", "is_named"),
+    [
+        ("(PU \u3002)", "collins", True),
+        ("($. .)", "collins", True),
+        ("(PU .)", "spmrl", False),
+        ("(HYPH -) (-LRB- -LRB-) (SYM :) (. .)", "collins", False),
+    ],
+)
+def test_punctuation_that_collins_does_not_ignore_is_named_once(cli, tmp_path, caplog, leaf, params, is_named):
+    text = f"(S (NN a) {leaf})"
+    metric = SpanF1(params)
+    for _ in range(2):
+        metric.update([tree_of(text)], [tree_of(text)])
+    assert caplog.text.count("punctuation is tagged") == is_named
+    (tmp_path / "gold").write_text(text, encoding="utf-8")
+    result = cli("score", tmp_path / "gold", tmp_path / "gold", "--params", params)
+    assert (result.status, f"DELETE_LABEL {leaf[1:3]}" in result.err) == (0, is_named)
+
+
 @given(st.lists(PAIR, min_size=1, max_size=2), st.sampled_from(["collins", "spmrl"]))
 def test_groups_and_marks_add_up_to_the_score(pairs, params):
     parameters = STANDARD[params]
@@ -49,6 +115,9 @@ def test_groups_and_marks_add_up_to_the_score(pairs, params):
         rows = break_down(pairs, parameters, by).values()
         for key in ("gold", "predicted", "matched"):
             assert sum(row[key] for row in rows) == getattr(whole, key)
+    tables = analyse_errors(pairs, parameters)
+    assert sum(row["brackets"] for row in tables["by_kind"].values()) == whole.wrong_brackets
+    assert sum(row["count"] for row in tables["tag_confusions"].values()) == whole.words - whole.correct_tags
     gold, predicted = zip(*(marked_differences(*pair, parameters) for pair in pairs), strict=True)
     assert sum(len(each.marked_phrases) for each in gold) == whole.gold - whole.matched
     assert sum(len(each.marked_phrases) for each in predicted) == whole.predicted - whole.matched

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from chartless.errors import InputError
@@ -15,7 +16,15 @@ from chartless.trees.tree import Tree
 
 # The figures that need more than two decimal places.
 _PLACES = {"delta_lp": 6, "p_value": 6}
-_HEADINGS = {"by_label": "Label", "by_length": "Sentence length", "by_span": "Span length"}
+_HEADINGS = {
+    "by_label": "Label",
+    "by_length": "Sentence length",
+    "by_span": "Span length",
+    "by_kind": "Kind of error",
+    "label_confusions": "Gold label -> predicted",
+    "tag_confusions": "Gold tag -> predicted",
+}
+_CONFUSIONS_PRINTED = 10
 
 
 class Scored(NamedTuple):
@@ -46,7 +55,8 @@ def print_report(
         if name == "against":
             _print_comparison(section, options)
         elif section:
-            _print_table(_HEADINGS[name], section)
+            printed = islice(section.items(), _CONFUSIONS_PRINTED if name.endswith("confusions") else None)
+            _print_table(_HEADINGS[name], dict(printed))
 
 
 def print_differences(every: Sequence[Scored], parameters: Parameters, options: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from chartless.metrics.counting import CountingMetric
 from chartless.trees.evalb import Counts, count_brackets, total
-from chartless.trees.parameters import load_parameters
+from chartless.trees.parameters import load_parameters, warn_of_scored_punctuation
 from chartless.trees.tree import Tree
 
 _LOGGED = ("f1", "precision", "recall", "exact_match", "average_crossing", "tagging_accuracy", "sentences")
@@ -28,9 +28,13 @@ class SpanF1(CountingMetric):
     def __init__(self, params: str = "collins") -> None:
         super().__init__(len(Counts._fields))
         self.scoring = load_parameters(params)
+        self._params, self._has_seen_trees = params, False
 
     def update(self, preds: Sequence[Tree], target: Sequence[Tree]) -> None:
         """Add a batch of predicted trees, and the gold trees of the same sentences."""
+        if not self._has_seen_trees:
+            warn_of_scored_punctuation(self._params, target)
+            self._has_seen_trees = True
         counts = total(count_brackets(gold, tree, self.scoring) for tree, gold in zip(preds, target, strict=True))
         self._add(counts)
 

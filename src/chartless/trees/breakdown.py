@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from chartless.errors import InputError, check_choice
 from chartless.trees.drawing import Figure
 from chartless.trees.evalb import Counts, counted_brackets, scored_positions, sentence_length, unmatched, wrong_tags
 from chartless.trees.parameters import Parameters
@@ -25,9 +24,6 @@ def break_down(pairs: Iterable[tuple[Tree, Tree]], parameters: Parameters, by: G
         pairs: Gold and predicted trees with the same words, apart from the ignored ones.
         by: Group by the bracket's `label` (most errors first), its sentence's `length`, or its own length (`span`).
     """
-    check_choice("grouping", by, Grouping)
-    if by == "label" and not parameters.labeled:
-        raise InputError("the parameters have LABELED 0, so errors cannot be told apart by label")
     # For the gold, predicted and matched brackets, how many have each label or length.
     tallies: list[Counter[str | int]] = [Counter(), Counter(), Counter()]
     for gold, predicted in pairs:
