@@ -47,7 +47,6 @@ nav:
       - guides/trees.md
       - guides/tree-distributions.md
       - guides/scoring.md
-      - guides/pictures.md
       - guides/training.md
       - guides/own-trainer.md
       - guides/gpus.md
@@ -63,7 +62,6 @@ nav:
       - reference/models.md
       - reference/labels.md
       - reference/formats.md
-      - reference/treebank-files.md
       - reference/limits.md
   - API in full:
       - reference/api/chartless.md

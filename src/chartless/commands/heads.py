@@ -28,7 +28,12 @@ def main(command: str, arguments: list[str]) -> int:
     if options.picture:
         options.picture = options.picture if options.picture.suffix else Path(f"{options.picture}.png")
         check_not_input(options.picture, options.paths or [STDIN])
-    trees = list(read_paths(options.paths or [STDIN], dialect=options.dialect, encoding=options.encoding))
+    reading = {
+        "dialect": options.dialect,
+        "encoding": options.encoding,
+        "keep_function_tags": options.keep_function_tags,
+    }
+    trees = list(read_paths(options.paths or [STDIN], **reading))
     from chartless.experiments.headedness import as_text, draw, headedness
     from chartless.models.base import Ability
     from chartless.models.storage import load_model

@@ -1,4 +1,4 @@
-"""MASC's trees, cleaned to the conventions of the Penn Treebank. docs/reference/treebank-files.md lists the rules."""
+"""MASC's trees, cleaned to the conventions of the Penn Treebank. docs/guides/treebanks.md lists the rules."""
 
 import html
 import re

@@ -36,7 +36,7 @@ _VARIABLE = r"\s*#(\d{1,9})(%\w+)"
 # With spaces, `NP = name` is Tregex's naming, and `__ = NP` TGrep2's link.
 _NAMING = re.compile(r"=(\w+)|\s*=\s*([a-z]\w*)(?![\w|-])")
 # After a link, as in `QP < #`, the sign is a tag.
-_COMMENT = r"(?m:^)[ \t]*#.*|(?<=[\w)\]}/\";*-])[ \t]+#(?!\d+%).*"
+_COMMENT = r"(?m:^)[ \t]*#.*|(?:(?<=[\w)\]}/\";*])|(?<=\w-))[ \t]+#(?!\d+%).*"
 _MACRO = re.compile(rf"\s*@\s+(\w+)\s+((?:{_QUOTED}|{_EXPRESSION}|[^;\"/])+);")
 _STAR_AS_TRACE = re.compile(r'NONE[-$/"]*\s*<[:,]?\s*(\*)(?![\w*?-])')
 _ADVICE = 'a label or word with punctuation in it goes in double quotes, as in "," or "U.S."'
