@@ -88,7 +88,7 @@ def _trees(file: Source, options: argparse.Namespace) -> Iterator[_Found]:
         return
     nodes = (node for pattern in read_pattern(options.pattern) for node in nodes_of(pattern))
     names_empty = any(each.names_empty_element for node in nodes for each in node.descriptions)
-    kept: Kept = ("whole labels", "empty elements") if names_empty else ("whole labels",)
+    kept: Kept = "labels and empty elements" if names_empty else "labels"
     cut = without_indices if options.keep_function_tags else category
     best = ((number, best_of_k(text)) for number, text in chain([first], lines))
     for line, whole in numbered_trees(best, name, options.dialect, skip_bad=options.skip_bad, kept=kept):

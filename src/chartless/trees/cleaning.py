@@ -1,7 +1,7 @@
 """Cleaning a treebank's tree: removing what is not part of the sentence, or of the labels that a parser learns."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import compress, dropwhile
@@ -13,8 +13,8 @@ from chartless.trees.labels import category, without_indices
 from chartless.trees.tree import Span, Tree, kept_before
 
 Dialect = Literal["auto", "penn", "corpussearch"]
-# What a search keeps of all that cleaning removes. Whole labels include a named root, as the first phrase.
-Kept = Collection[Literal["whole labels", "empty elements"]]
+# What a search keeps of all that cleaning removes. Labels are kept whole, with a named root as the first phrase.
+Kept = Literal["labels", "labels and empty elements"] | None
 
 # S1 is the root in BLLIP's output, but may be a phrase elsewhere.
 _ROOTS = ROOT_LABELS | {"S1"}
@@ -76,19 +76,19 @@ def _has_lemmas(words: Sequence[str], mark: str, share: float) -> bool:
     return len(marked) > max(1, share * len(lettered)) and alike > 0.3 * len(marked)
 
 
-def clean(tree: RawTree, conventions: Conventions, *, keep_function_tags: bool = False, kept: Kept = ()) -> Tree:
+def clean(tree: RawTree, conventions: Conventions, *, keep_function_tags: bool = False, kept: Kept = None) -> Tree:
     """Remove the root, empty elements, metadata, indices, features and function tags. That may leave no words."""
     if conventions.symbols:
         has_root = bool(tree.phrases) and tree.phrases[0].label in ROOT_LABELS
         return Tree(tree.words, tree.tags, (Span(each.start, each.end, each.label) for each in tree.phrases[has_root:]))
     words: Iterable[str] = tree.words
     tags: Iterable[str] = tree.tags
-    cut = _bare_tag if "whole labels" in kept else _with_function_tags if keep_function_tags else _bare_label
+    cut = _bare_tag if kept else _with_function_tags if keep_function_tags else _bare_label
     spans = [(phrase.start, phrase.end, cut(phrase.label)) for phrase in tree.phrases]
     length = len(tree.words)
     notes = _notes(tree) if conventions.notes else []
     if notes or conventions.corpussearch or not _EMPTY_TAGS.isdisjoint(tags) or any(map(str.isspace, words)):
-        keep = _kept_words(tree, conventions, keep_empty="empty elements" in kept)
+        keep = _kept_words(tree, conventions, keep_empty=kept == "labels and empty elements")
         for start, end in notes:
             keep[start:end] = [False] * (end - start)
         position = kept_before(keep)
@@ -98,7 +98,7 @@ def clean(tree: RawTree, conventions: Conventions, *, keep_function_tags: bool =
     if mark := conventions.lemma_mark:
         words = (_without_lemma(word, mark) for word in words)
     phrases = map(_span, spans)
-    return Tree(words, map(_bare_tag, tags), phrases if "whole labels" in kept else without_root(phrases, length))
+    return Tree(words, map(_bare_tag, tags), phrases if kept else without_root(phrases, length))
 
 
 def without_root(phrases: Iterable[Span], length: int) -> Iterator[Span]:

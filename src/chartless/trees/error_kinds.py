@@ -67,8 +67,9 @@ def _causes(
     for ours in missed.copy():
         alike = (each for each in extra if each[2] == ours[2] and (each[0] == ours[0] or each[1] == ours[1]))
         if theirs := min(alike, key=lambda each: abs(each[0] - ours[0]) + abs(each[1] - ours[1]), default=None):
-            edge, is_gold_longer = int(ours[0] == theirs[0]), ours[1] - ours[0] > theirs[1] - theirs[0]
-            moved = _top_nodes(gold_nodes if is_gold_longer else found_nodes, *sorted((ours[edge], theirs[edge])))
+            start, end = sorted({*ours[:2]} ^ {*theirs[:2]})
+            is_gold_longer = ours[1] - ours[0] > theirs[1] - theirs[0]
+            moved = _top_nodes(gold_nodes if is_gold_longer else found_nodes, start, end)
             yield from [_moved(moved, ours[2], words)] * 2
             missed.remove(ours)
             extra.remove(theirs)

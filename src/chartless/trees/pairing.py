@@ -52,10 +52,10 @@ def read_predictions(
 
 def _predictions(lines: Sequence[NumberedLine], name: str, dialect: Dialect, **reading: bool) -> list[Prediction]:
     try:
-        trees = list(every_tree(lines, name, dialect, go_on=False, **reading))
+        trees = list(every_tree(lines, name, dialect, go_on=False, kept=None, **reading))
     except InputError:
         # Recovering from a malformed tree means guessing from the indentation, so it is tried only when necessary.
-        trees = list(every_tree(lines, name, dialect, go_on=True, **reading))
+        trees = list(every_tree(lines, name, dialect, go_on=True, kept=None, **reading))
     texts, found = dict(lines), []
     for line, tree in trees:
         if not isinstance(tree, BadTree):

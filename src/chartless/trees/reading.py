@@ -68,7 +68,7 @@ def numbered_trees(
     symbols: bool = False,
     skip_bad: bool = False,
     keep_function_tags: bool = False,
-    kept: Kept = (),
+    kept: Kept = None,
 ) -> Iterator[tuple[int, Tree]]:
     """Stream the cleaned trees in numbered lines, each with the line on which it opens.
 
@@ -104,7 +104,7 @@ def every_tree(
     symbols: bool,
     go_on: bool,
     keep_function_tags: bool = False,
-    kept: Kept = (),
+    kept: Kept = None,
 ) -> Iterator[tuple[int, Tree | BadTree]]:
     """Stream trees as `numbered_trees` does, but keep those that have no words left after cleaning.
 

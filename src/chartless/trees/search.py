@@ -20,7 +20,7 @@ Bindings = dict[str, int | str]
 
 _NTH_CHILD = {",": 1, "-": -1, "'": -1, "`": -1}
 _SISTERS = {"+": ".", "++": "..", "-": ",", "--": ",,"}
-# Each further key multiplies the time by the size of the tree. This many steps take about a second.
+# Each further key multiplies the time by the size of the tree. This many steps take a second or two.
 _MOST_STEPS = 30_000_000
 
 
