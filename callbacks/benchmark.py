@@ -3,18 +3,19 @@
 import logging
 from collections.abc import Sequence
 from itertools import islice
+from functools import partial
 from pathlib import Path
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from chartless.callbacks.wandb_logger import tolerating, wandb_logger_of
+from chartless.callbacks.wandb_runs import attempt, wandb_logger_of
 from chartless.experiments.speed.benchmark import SENTENCES, BenchmarkOptions, Timing, benchmark_model
 from chartless.experiments.speed.report import COLUMNS, PLOT, as_text, write_report
 from chartless.inference.hardware import Precision, describe_device
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.trainers import is_validating_in_fit
 from chartless.models import Ability
-from chartless.processes import failing_together
+from chartless.distributed import failing_together
 
 logger = logging.getLogger(__name__)
 
@@ -22,8 +23,8 @@ logger = logging.getLogger(__name__)
 class CKYBenchmark(Callback):
     """Runs `chartless benchmark` on the dev sentences when training ends, and logs its table and plot.
 
-    The table and the plot go to the run's folder and to Weights & Biases. Rank 0 times a copy of the model while the
-    other ranks wait, so the benchmark does not change the training. Only span parsers are timed.
+    They go to the run's folder and to Weights & Biases, which also gets each speed as a scalar. Rank 0 times a copy of
+    the model while the other ranks wait, so the benchmark does not change the training. Only span parsers are timed.
 
     Args:
         batch_sizes: The batch sizes to time, in sentences.
@@ -55,7 +56,7 @@ class CKYBenchmark(Callback):
         if self.every_validation and is_validating_in_fit(trainer):
             self._run(trainer, pl_module)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._run(trainer, pl_module)
 
     def _run(self, trainer: Trainer, module: LightningModule) -> None:
@@ -71,19 +72,17 @@ class CKYBenchmark(Callback):
         trees = list(islice(data.dev_trees(), SENTENCES)) or islice(data.train_trees(), SENTENCES)
         sentences = [list(tree.words) for tree in trees]
         precision: Precision = "bf16" if trainer.precision == "bf16-mixed" else "fp32"
+        device = trainer.strategy.root_device
         self.timings = benchmark_model(
-            module.model,
-            sentences,
-            data.grammar,
-            self.options,
-            device=module.device,
-            precision=precision,
+            module.model, sentences, data.grammar, self.options, device=device, precision=precision
         )
-        title, folder = f"{describe_device(module.device)}, model in {precision}", Path(trainer.default_root_dir)
+        title, folder = f"{describe_device(device)}, model in {precision}", Path(trainer.default_root_dir)
         logger.info("speed on %s\n%s", title, as_text(self.timings))
         write_report(self.timings, folder, title)
         if wandb_logger := wandb_logger_of(trainer):
-            step = max(0, trainer.global_step - 1)
-            with tolerating(wandb_logger, "the benchmark"):
-                wandb_logger.log_table("benchmark/table", list(COLUMNS), list(map(list, self.timings)), step=step)
-                wandb_logger.log_image("benchmark/plot", [str(folder / PLOT)], step=step)
+            step, table, plot = max(0, trainer.global_step - 1), list(map(list, self.timings)), [str(folder / PLOT)]
+            mixed = (each for each in self.timings if each.length is None)
+            speeds = {f"benchmark/{each.parser}, batch {each.batch_size}": each.rate for each in mixed}
+            attempt("the metrics", partial(wandb_logger.log_metrics, speeds, step))
+            attempt("the benchmark", partial(wandb_logger.log_table, "benchmark/table", [*COLUMNS], table, step=step))
+            attempt("the benchmark", partial(wandb_logger.log_image, "benchmark/plot", plot, step=step))

@@ -6,20 +6,17 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import WeightAveraging
 
-from chartless import private_apis
 from chartless.callbacks.locking import SoleWriter
+from chartless.distributed import failing_together
 from chartless.files import surviving_folder
-from chartless.lightning_modules.base import ParserModule
-from chartless.lightning_modules.connection import trainer_data_info
-from chartless.lightning_modules.trainers import callbacks_of, is_validating_in_fit
+from chartless.lightning_modules.trainers import callbacks_of, is_ending, is_validating_in_fit
 from chartless.models.locations import MANIFEST
 from chartless.models.storage import check_replaceable, save_model
-from chartless.processes import failing_together
 
 logger = logging.getLogger(__name__)
 
@@ -33,87 +30,77 @@ class ModelExport(SoleWriter):
 
     Attributes:
         best: The best dev score so far, negated if lower is better.
-        figures: Every `val_` metric of the best validation.
+        scores: Every `val_` metric of the best validation.
         position: The `step` and `epoch` under which the saved model's metrics were logged.
-        improved: Whether the latest validation was the best.
     """
 
     def __init__(self, folder: str) -> None:
-        super().__init__(Path(folder))
-        self.folder = Path(folder)
-        self.best = -math.inf
-        self.figures: dict[str, float] = {}
+        super().__init__(Path(folder).expanduser())
+        self.folder = Path(folder).expanduser()
+        self.best, self._dev_digest = -math.inf, ""
+        self.scores: dict[str, float] = {}
         self.position: dict[str, int] = {}
-        self.improved = False
-        self._dev_digest = ""
+        self._every_n_epochs: int | None = None
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         with failing_together(trainer.world_size):
             if trainer.is_global_zero:
-                check_replaceable(self.folder.expanduser())
+                check_replaceable(self.folder)
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        dev = "".join(map(str, trainer_data_info(trainer).dev_trees()))
-        digest = hashlib.sha256(dev.encode()).hexdigest()
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        digest = hashlib.sha256("".join(map(str, pl_module.data_info.dev_trees())).encode()).hexdigest()
         if self.best > -math.inf and digest != self._dev_digest:
             logger.warning("the dev trees have changed, so the best score so far no longer counts")
-            self.best, self.figures = -math.inf, {}
-        self._dev_digest = digest
+            self.best, self.scores = -math.inf, {}
+        self._dev_digest, self._every_n_epochs = digest, trainer.check_val_every_n_epoch
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        # Make sure that the last weights are validated. Lightning does so for `should_stop`, but not at its limits.
-        last_epoch = trainer.max_epochs == trainer.current_epoch + 1 and trainer.is_last_batch
-        if last_epoch or trainer.global_step == trainer.max_steps:
-            trainer.should_stop = True
-        if trainer.should_stop and trainer.check_val_every_n_epoch:
-            trainer.check_val_every_n_epoch = 1
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+        self._step = trainer.global_step
 
-    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Save here, because the module resets its metrics before `on_validation_end`.
-        if is_validating_in_fit(trainer):
-            module = cast(ParserModule, pl_module)
-            score = module.evaluation.mean_score(module)
-            # A tie goes to the later weights, which have had more training.
-            self.improved = trainer.strategy.broadcast(score >= self.best)
-            if self.improved:
-                with self._validated_weights(trainer, module):
-                    self._save(trainer, module)
-                self.best = score
-                self.position = {"step": private_apis.logged_step(trainer), "epoch": trainer.current_epoch}
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+        # Have the last weights validated. Lightning does so for `should_stop`, but only in an epoch that validates.
+        if is_ending(trainer):
+            trainer.should_stop, trainer.check_val_every_n_epoch = True, self._every_n_epochs and 1
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.improved and is_validating_in_fit(trainer):
-            logged = trainer.callback_metrics
-            self.figures = {key: float(logged[key]) for key in logged if key.startswith("val_")}
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        trainer.check_val_every_n_epoch = self._every_n_epochs
 
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        score = pl_module.dev_score() if is_validating_in_fit(trainer) else None
+        # A tie goes to the later weights, which have had more training.
+        if score is not None and trainer.strategy.broadcast(score >= self.best):
+            with validated_weights(trainer):
+                self._save(trainer, pl_module)
+            self.best, self.position = score, {"step": self._step, "epoch": trainer.current_epoch}
+            self.scores = {key: float(each) for key, each in trainer.callback_metrics.items() if key.startswith("val_")}
+
+    def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.strategy.broadcast(self.best == -math.inf):
             self._save(trainer, pl_module)
             self.position = {"step": max(0, trainer.global_step - 1), "epoch": max(0, trainer.current_epoch - 1)}
 
+    def _save(self, trainer: Trainer, module: Any) -> None:
+        with failing_together(trainer.world_size):
+            if trainer.is_global_zero:
+                save_model(module.model, self.folder)
+
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "figures": self.figures, "position": self.position, "dev_digest": self._dev_digest}
+        return {"best": self.best, "figures": self.scores, "position": self.position, "dev_digest": self._dev_digest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # The checkpoint may be another run's. Its best score counts only if a saved model is here to match it.
-        if (surviving_folder(self.folder.expanduser().resolve()) / MANIFEST).is_file():
+        if (surviving_folder(self.folder.resolve()) / MANIFEST).is_file():
             self.best, self._dev_digest = state_dict["best"], state_dict["dev_digest"]
-            self.figures, self.position = state_dict.get("figures", {}), state_dict.get("position", {})
+            self.scores, self.position = state_dict.get("figures", {}), state_dict.get("position", {})
 
-    @contextmanager
-    def _validated_weights(self, trainer: Trainer, module: LightningModule) -> Iterator[None]:
-        """If a weight-averaging callback ran before this one, have it swap the averaged weights in once more."""
-        callbacks = callbacks_of(trainer, Callback)
-        earlier = [each for each in callbacks[: callbacks.index(self)] if isinstance(each, WeightAveraging)]
-        for each in earlier:
-            each.on_validation_epoch_start(trainer, module)
-        try:
-            yield
-        finally:
-            for each in earlier:
-                each.on_validation_epoch_end(trainer, module)
 
-    def _save(self, trainer: Trainer, module: LightningModule) -> None:
-        with failing_together(trainer.world_size):
-            if trainer.is_global_zero:
-                save_model(cast(ParserModule, module).model, self.folder)
+@contextmanager
+def validated_weights(trainer: Trainer) -> Iterator[None]:
+    """After a validation, have any weight-averaging callback swap the averaged weights in once more."""
+    for each in callbacks_of(trainer, WeightAveraging):
+        each.on_validation_epoch_start(trainer, trainer.lightning_module)
+    try:
+        yield
+    finally:
+        for each in callbacks_of(trainer, WeightAveraging):
+            each.on_validation_epoch_end(trainer, trainer.lightning_module)

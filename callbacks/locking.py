@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from chartless.errors import InputError
-from chartless.processes import failing_together
+from chartless.distributed import failing_together
 
 logger = logging.getLogger(__name__)
 

@@ -15,9 +15,12 @@ class Patience(EarlyStopping):
     Lightning's own class would train on, and would replace a new patience by the checkpoint's.
     """
 
+    def __init__(self, monitor: str, mode: str, patience: int) -> None:
+        super().__init__(monitor, mode=mode, patience=patience, strict=False, check_on_train_epoch_end=False)
+
     @property
     def state_key(self) -> str:
-        """The base class's key, because checkpoints of earlier releases store the state under it."""
+        """The base class's key, because stored checkpoints have the state under it."""
         return super().state_key.replace(type(self).__qualname__, EarlyStopping.__qualname__, 1)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -1,31 +1,29 @@
-"""Opening and closing a command's run on Weights & Biases. Both wait for the server for a limited time only."""
+"""A command's run on Weights & Biases. Whatever becomes of W&B, training goes on, and waits for a limited time only."""
 
 import logging
 import os
-import time
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import WandbLogger
 
-from chartless import private_apis
-from chartless.callbacks.wandb_logger import BackgroundWandbLogger, Outbox, tolerating
+from chartless.callbacks.preemption import Stopped, stopping_at_once
 from chartless.errors import InputError, check_choice, first_line
 
 logger = logging.getLogger(__name__)
 
-_START_SECONDS = 30.0
-# The time allowed for what wandb does on this machine, without the server.
-_LOCAL_SECONDS = 10.0
-# The exit status of a process that SIGTERM ended. A sweep requeues only a run whose status is not 0.
-_PREEMPTED = 143
-_STORAGE = {"WANDB_DATA_DIR": "data", "WANDB_CACHE_DIR": "cache"}
-
 WandbMode = Literal["offline", "online", "disabled"]
+
+# The most seconds to wait for the server, unless these variables are set. The end of a run uploads the model.
+_TIMEOUTS = {"WANDB_INIT_TIMEOUT": 30, "WANDB_FINISH_TIMEOUT": 300}
+# What has failed in the present run, so that each thing is reported once; and the calls that W&B has not answered.
+_failed: set[str] = set()
+_unanswered: list[threading.Thread] = []
 
 
 @dataclass(kw_only=True)
@@ -62,201 +60,138 @@ class WandbOptions:
             raise InputError("wandb.trees must be 0 or more, and each of wandb.tags have 1 to 64 characters")
 
 
-def new_wandb_logger(options: WandbOptions, run: Path, job: str) -> WandbLogger | None:
-    """Return the logger, or `None` if W&B is disabled. Online mode without an API key fails, and never prompts."""
-    mode = options.mode or os.environ.get("WANDB_MODE") or ("online" if in_sweep() else "offline")
-    if mode == "disabled":
-        return None
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    import wandb
+class GuardedWandbLogger(WandbLogger):
+    """A `WandbLogger` whose failures are warnings. A scheduler's SIGTERM, for one, also kills wandb's own process."""
 
-    is_online = mode not in ("offline", "dryrun")
-    if is_online and not _has_credentials(run):
-        raise InputError(
-            "Weights & Biases is set to online, but there is no API key. "
-            "Run `wandb login`, set WANDB_API_KEY, or use --wandb.mode offline"
-        )
-    quiet: dict[str, Any] = {"console": "off", "quiet": True, "silent": not is_online}
-    wandb_logger = BackgroundWandbLogger(
-        name=options.name or os.environ.get("WANDB_NAME") or run.resolve().name,
-        save_dir=str(run.absolute()),
-        project=options.project or os.environ.get("WANDB_PROJECT") or "chartless",
-        entity=options.entity,
-        group=options.group,
-        tags=options.tags or None,
-        notes=options.notes,
-        job_type=job,
-        mode=mode,
-        settings=wandb.Settings(**quiet, login_timeout=1, init_timeout=_start_seconds(), git_root=os.getcwd()),
-    )
-    # Avoid two warnings: wandb ignores `anonymous`, which Lightning always passes, and in a sweep also `project`.
-    for name in ("anonymous", "project") if in_sweep() else ("anonymous",):
-        private_apis.wandb_init_options(wandb_logger).pop(name, None)
-    return wandb_logger
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        with guarded(next((key for key, each in metrics.items() if not isinstance(each, int | float)), "the metrics")):
+            super().log_metrics(metrics, step)
+
+    def log_hyperparams(self, params: Any) -> None:
+        with guarded("the configuration"):
+            super().log_hyperparams(params)
 
 
-def in_sweep() -> bool:
-    return bool(os.environ.get("WANDB_SWEEP_ID"))
+def wandb_logger_of(trainer: Trainer) -> WandbLogger | None:
+    """Return the trainer's W&B logger, on rank 0 only."""
+    return next((each for each in trainer.loggers if isinstance(each, WandbLogger) and trainer.is_global_zero), None)
 
 
 @contextmanager
-def storage_in(run: Path) -> Iterator[None]:
-    """Have wandb keep its copies of artifacts, and its logs, in the run's folder.
-
-    Its default is the home folder, which may be read-only, and where the copies would outlive the run.
-    """
-    own = {name: str(run.absolute() / "wandb" / folder) for name, folder in _STORAGE.items() if name not in os.environ}
-    os.environ.update(own)
+def guarded(what: str) -> Iterator[None]:
+    """Turn any failure of a block that logs `what` into a warning."""
     try:
         yield
-    finally:
-        for name in own:
-            os.environ.pop(name, None)
+    except Exception as error:
+        if what not in _failed:
+            _failed.add(what)
+            logger.warning("cannot log %s to Weights & Biases, and going on without: %s", what, first_line(error))
 
 
-def start_run(wandb_logger: BackgroundWandbLogger, earlier: Mapping[str, str]) -> bool:
-    """Open the W&B run, offline if the server cannot be used, and return whether there is one.
+def attempt(what: str, call: Callable[[], object]) -> None:
+    """Log a table or an artifact. Online, wandb asks the server first, and would block for as long as that is silent."""
+    if not any(thread.is_alive() for thread in _unanswered):
+        (thread := threading.Thread(target=guarded(what)(call), daemon=True)).start()
+        thread.join(_seconds("WANDB_INIT_TIMEOUT"))
+        if thread.is_alive():
+            _unanswered.append(thread)
+            logger.warning("Weights & Biases is not answering, so tables and artifacts are left out until it does")
+
+
+def run_arguments(options: WandbOptions, folder: Path) -> dict[str, Any] | None:
+    """Return the arguments of the `WandbLogger` for the options, or `None` if W&B is disabled."""
+    in_sweep = bool(os.environ.get("WANDB_SWEEP_ID"))
+    mode = options.mode or os.environ.get("WANDB_MODE") or ("online" if in_sweep else "offline")
+    name = options.name or os.environ.get("WANDB_NAME") or folder.resolve().name
+    project = options.project or os.environ.get("WANDB_PROJECT") or "chartless"
+    labels = {"entity": options.entity, "group": options.group, "tags": options.tags or None, "notes": options.notes}
+    return None if mode == "disabled" else {"mode": mode, "name": name, "project": project, **labels}
+
+
+@contextmanager
+def tracked(arguments: dict[str, Any], folder: Path) -> Iterator[WandbLogger | None]:
+    """Open a W&B run for the block, and give its logger, or `None` if W&B cannot start at all.
 
     Args:
-        earlier: The `id`, `project` and `entity` of the run to continue, if any.
+        arguments: The arguments of a `WandbLogger`, which hands most of them on to `wandb.init`.
 
     Raises:
-        InputError: wandb refuses the options.
+        InputError: wandb refuses the arguments, or is online without an API key.
     """
-    import wandb
-
-    options = private_apis.wandb_init_options(wandb_logger)
-    # A sweep's agent chooses the run's id itself.
-    options.update({} if in_sweep() else earlier)
-    mode = options.get("mode") or os.environ.get("WANDB_MODE") or "online"
-    if mode in ("online", "shared") and not private_apis.is_forced_offline(wandb_logger):
-        if (error := _open(wandb_logger)) is None:
-            return True
-        logger.warning(
-            "cannot reach Weights & Biases, so this run is logged offline; upload it later with `wandb sync %s`: %s",
-            Path(wandb_logger.save_dir or ".", "wandb"),
-            first_line(error),
-        )
-        options["mode"] = "offline"
-    if (error := _open(wandb_logger)) is None:
-        return True
-    if isinstance(error, wandb.errors.UsageError | ValueError):
-        raise _unusable(error)
-    logger.warning("cannot start Weights & Biases, so only metrics.csv is written: %s", first_line(error))
-    return False
-
-
-def finish_run(wandb_logger: BackgroundWandbLogger, status: int) -> None:
-    """Close the W&B run, if it is still open. Otherwise the next run in this process would write into it."""
-    if wandb_logger.opened_by != os.getpid():
-        return
-    wandb_logger.opened_by = None
-    deadline, in_time = time.monotonic() + wandb_logger.patience, False
+    # By default wandb keeps its copies of artifacts in the home folder, where they would outlive the run.
+    own = {f"WANDB_{name.upper()}_DIR": str(folder.absolute() / "wandb" / name) for name in ("data", "cache")}
+    added = {name: value for name, value in (own | {"WANDB_ERROR_REPORTING": "false"}).items() if name not in os.environ}
+    os.environ.update(added)
+    _failed.clear()
+    started, status = None, 1
     try:
-        # Give the uploads only half of the time, so that a stuck upload cannot hold back the metrics.
-        has_all = wandb_logger.has_ended or wandb_logger.outbox(upload=True).wait(wandb_logger.patience / 2)
-        wandb_logger.outbox().put(lambda: _close(wandb_logger, status))
-        in_time = wandb_logger.outbox().wait(max(deadline - time.monotonic(), 0))
-        if not (has_all and in_time):
-            folder = Path(wandb_logger.save_dir or ".", "wandb")
-            logger.warning("Weights & Biases is not answering; upload the rest with `wandb sync %s`", folder)
+        started = _start({"save_dir": str(folder.absolute()), **arguments})
+        with stopping_at_once():
+            yield started
+        status = 0
+    except Stopped:
+        # A sweep hands a run to an agent again only if it is marked as pre-empted, and its status is not 0.
+        status = 143
+        if started and not _finish(started, status) and os.environ.get("WANDB_SWEEP_ID"):
+            started = _start({"save_dir": started.save_dir, **arguments})
+        else:
+            started = None
+        raise
     finally:
-        is_lost, wandb_logger.has_ended = wandb_logger.has_ended, True
-        wandb_logger.close_outboxes()
-        if is_lost or not in_time:
-            _end_wandbs_process()
+        if started:
+            _finish(started, status)
+        for name in added:
+            del os.environ[name]
 
 
-def finish_preempted(wandb_logger: BackgroundWandbLogger) -> None:
-    """Mark the run as pre-empted and close it, so that its sweep hands it to an agent again."""
-    if wandb_logger.opened_by != os.getpid():
-        return
-    _mark(wandb_logger)
-    # A scheduler signals every process of a job, which kills wandb's service. Start a new one to deliver the mark.
-    if wandb_logger.has_ended and in_sweep() and not wandb_logger.experiment.offline:
-        finish_run(wandb_logger, _PREEMPTED)
-        private_apis.forget_wandb_run(wandb_logger)
-        if (error := _open(wandb_logger)) is not None:
-            logger.warning("cannot tell the sweep to requeue this run: %s", first_line(error))
-            return
-        _mark(wandb_logger)
-    finish_run(wandb_logger, _PREEMPTED)
-
-
-def _mark(wandb_logger: BackgroundWandbLogger) -> None:
-    def mark() -> None:
-        with tolerating(wandb_logger, "the pre-emption"):
-            wandb_logger.experiment.mark_preempting()
-            # `mark_preempting` waits for no reply. `status` does, and so fails if wandb's service has died.
-            wandb_logger.experiment.status()
-
-    wandb_logger.outbox().put(mark)
-    wandb_logger.outbox().wait(_LOCAL_SECONDS)
-
-
-def _open(wandb_logger: BackgroundWandbLogger) -> BaseException | None:
-    """Start the run, and return the error if that fails or takes too long."""
-    outcome: Future[object] = Future()
-
-    def start() -> None:
-        try:
-            # wandb would quietly fall back on a temporary folder if this one did not exist.
-            Path(wandb_logger.save_dir or ".").mkdir(parents=True, exist_ok=True)
-            outcome.set_result(wandb_logger.experiment)
-        except Exception as error:
-            outcome.set_exception(error)
-
-    wandb_logger.outbox().put(start)
-    seconds = _start_seconds()
-    if wandb_logger.outbox().wait(seconds + _LOCAL_SECONDS) and outcome.exception() is None:
-        wandb_logger.has_ended, wandb_logger.opened_by = False, os.getpid()
-        return None
-    error = outcome.exception() if outcome.done() else TimeoutError(f"no answer in {seconds:g} seconds")
-    wandb_logger.close_outboxes()
-    _end_wandbs_process()
-    return error
-
-
-def _close(wandb_logger: BackgroundWandbLogger, status: int) -> None:
-    with tolerating(wandb_logger, "the end of the run"):
-        wandb_logger.experiment.finish(exit_code=status)
-
-
-def _end_wandbs_process() -> None:
-    """Kill wandb's service process. Otherwise Python would wait at exit for that process to reach the server."""
+def _start(arguments: dict[str, Any]) -> WandbLogger | None:
+    """Start the run, offline if the server cannot be used."""
     import wandb
 
-    def tear_down() -> None:
-        with suppress(Exception, SystemExit):
-            wandb.teardown()
-
-    private_apis.kill_wandb_service()
-    outbox = Outbox()
-    outbox.put(tear_down)
-    outbox.wait(_LOCAL_SECONDS)
-    outbox.close()
-
-
-def _start_seconds() -> float:
+    limits = {"init_timeout": _seconds("WANDB_INIT_TIMEOUT"), "finish_timeout": _seconds("WANDB_FINISH_TIMEOUT")}
+    is_offline = arguments.get("offline") or arguments.get("mode") in ("offline", "dryrun")
+    quiet: dict[str, Any] = {"console": "off", "quiet": True, "silent": bool(is_offline), "login_timeout": 1}
     try:
-        return float(os.environ.get("WANDB_INIT_TIMEOUT") or _START_SECONDS)
+        # wandb would quietly fall back on a temporary folder if this one did not exist.
+        Path(arguments["save_dir"]).mkdir(parents=True, exist_ok=True)
+        settings = wandb.Settings(**quiet, **limits, finish_timeout_raises=True, git_root=os.getcwd())
+        started = GuardedWandbLogger(**{"settings": settings, **arguments})
+        if started.experiment.disabled and arguments.get("mode") == "online":
+            raise wandb.errors.UsageError("there is no API key")
+        return started
+    except Exception as error:
+        if isinstance(error, wandb.errors.UsageError | ValueError) or "API_KEY" in str(error):
+            advice = "Check the --wandb options and `wandb login`, or use --wandb.mode offline"
+            raise InputError(f"cannot start Weights & Biases: {first_line(error).rstrip('.')}. {advice}") from None
+        if is_offline:
+            logger.warning("cannot start Weights & Biases, so only metrics.csv is written: %s", first_line(error))
+            return None
+        advice = f"so this run is logged offline; upload it later with `wandb sync {arguments['save_dir']}/wandb`"
+        logger.warning("cannot reach Weights & Biases, %s: %s", advice, first_line(error))
+        return _start(arguments | {"mode": "offline"})
+
+
+def _finish(started: WandbLogger, status: int) -> bool:
+    """Close the run, and tell whether wandb's own process was still there to do so."""
+    import wandb
+
+    try:
+        if status == 143:
+            started.experiment.mark_preempting()
+        started.experiment.finish(exit_code=status)
+    except TimeoutError:
+        logger.warning("Weights & Biases did not get all; upload the rest with `wandb sync %s/wandb`", started.save_dir)
+    except Exception:
+        # Forget the dead process and its run, or the next run would be sent to them.
+        for forget in (started.experiment.finish, wandb.teardown):
+            with suppress(Exception, SystemExit):
+                forget()
+        return False
+    return True
+
+
+def _seconds(variable: str) -> float:
+    try:
+        return float(os.environ.get(variable) or _TIMEOUTS[variable])
     except ValueError:
-        raise InputError("WANDB_INIT_TIMEOUT must be a number of seconds") from None
-
-
-def _has_credentials(run: Path) -> bool:
-    import wandb
-
-    try:
-        # wandb reads its environment variables now, and would warn if they had changed by the start of the run.
-        with storage_in(run):
-            return private_apis.has_wandb_credentials()
-    except (wandb.Error, ValueError) as error:
-        raise _unusable(error) from None
-
-
-def _unusable(error: BaseException) -> InputError:
-    return InputError(
-        f"cannot start Weights & Biases: {first_line(error).rstrip('.')}. "
-        "Check the --wandb options and `wandb login`, or use --wandb.mode disabled"
-    )
+        raise InputError(f"{variable} must be a number of seconds") from None

@@ -1,48 +1,35 @@
-"""Length-bucketed batches under a token budget, shared out among processes."""
+"""Batches of sentences of similar length under a token budget, as datasets whose items are whole batches."""
 
 import random
-from collections.abc import Iterator, Sequence
-from itertools import count, cycle, islice
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from torch.utils.data import Sampler
+from torch.utils.data import Dataset
 
 from chartless.errors import InputError
 from chartless.models.batching import bucket
 
-Key = TypeVar("Key")
 
+class Batches(Dataset[Any]):
+    """An epoch's batches. A key is an epoch and a batch's number in it, or only the number for the first epoch.
 
-class EpochSampler(Sampler[Key]):
-    """Shares an epoch's batches among the ranks. Each gets the same number, because DDP would hang otherwise."""
+    Args:
+        count: The number of batches in an epoch.
+        make: Returns the batch for an epoch and a number. The same key must always give the same batch.
+    """
 
-    def __init__(self, batches: int, *, rank: int, processes: int) -> None:
-        self._rank, self._processes = rank, processes
-        self._length = -(-batches // processes)
-        self._epoch = 0
-        self._resumed_at: tuple[int, int] | None = None
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
-
-    def resume(self, epoch: int, done: int) -> None:
-        """Skip the first `done` batches of that epoch, which were trained on before an interruption."""
-        self._epoch, self._resumed_at = epoch, (epoch, done)
+    def __init__(self, count: int, make: Callable[[int, int], Any]) -> None:
+        self.count, self.make = count, make
 
     def __len__(self) -> int:
-        return self._length
+        return self.count
 
-    def __iter__(self) -> Iterator[Key]:
-        done = self._resumed_at[1] if self._resumed_at and self._resumed_at[0] == self._epoch else 0
-        first = self._rank + done * self._processes
-        yield from islice(self._endless(self._epoch), first, self._length * self._processes, self._processes)
-
-    def _endless(self, epoch: int) -> Iterator[Key]:
-        raise NotImplementedError
+    def __getitem__(self, key: tuple[int, int] | int) -> Any:
+        return self.make(*key) if isinstance(key, tuple) else self.make(0, key)
 
 
-class TrainingBatches(EpochSampler[list[int]]):
-    """Batches of sentence numbers, which depend only on the seed and the epoch. A few repeat, to even out the ranks.
+class TrainingOrder:
+    """Which sentences each training batch holds. That depends only on the seed and the epoch.
 
     Args:
         sizes: Each sentence's number of tokens.
@@ -51,27 +38,19 @@ class TrainingBatches(EpochSampler[list[int]]):
             A fraction is drawn afresh each epoch. If empty, an epoch holds every sentence once.
     """
 
-    def __init__(
-        self,
-        sizes: Sequence[int],
-        budget: int,
-        *,
-        seed: int,
-        rank: int = 0,
-        processes: int = 1,
-        shares: Sequence[tuple[int, float]] = (),
-    ) -> None:
+    def __init__(self, sizes: Sequence[int], budget: int, seed: int, shares: Sequence[tuple[int, float]] = ()) -> None:
         self._sizes, self._budget, self._seed, self._shares = sizes, budget, seed, shares or [(len(sizes), 1)]
         # Lightning needs all epochs to have one length, so a later epoch may lose or repeat a few batches.
-        super().__init__(len(bucket(self._draw(random.Random(seed)), sizes, budget)), rank=rank, processes=processes)
+        self.count = len(bucket(self._draw(random.Random(seed)), sizes, budget))
+        self._epoch, self._batches = -1, list[list[int]]()
 
-    def _endless(self, epoch: int) -> Iterator[list[int]]:
-        shuffler = random.Random(f"{self._seed} {epoch}")
-        order = self._draw(shuffler)
-        shuffler.shuffle(order)
-        batches = bucket(order, self._sizes, self._budget)
-        shuffler.shuffle(batches)
-        return cycle(batches)
+    def __call__(self, epoch: int, number: int) -> list[int]:
+        if epoch != self._epoch:
+            shuffler = random.Random(f"{self._seed} {epoch}")
+            shuffler.shuffle(order := self._draw(shuffler))
+            self._epoch, self._batches = epoch, bucket(order, self._sizes, self._budget)
+            shuffler.shuffle(self._batches)
+        return self._batches[number % len(self._batches)]
 
     def _draw(self, shuffler: random.Random) -> list[int]:
         numbers: list[int] = []
@@ -88,20 +67,15 @@ def drawn_count(sentences: int, weight: float) -> int:
     return max(1, round(sentences * weight))
 
 
-class FreshBatches(EpochSampler[tuple[int, ...]]):
-    """Yields a new seed for each batch, from which the loader's dataset samples that batch. No seed repeats."""
+class EvaluationOrder:
+    """One rank's evaluation batches. Over all ranks, each sentence occurs once. Blank lines (size 0) are left out."""
 
-    def __init__(self, batches: int, *, seeds: tuple[int, ...], rank: int = 0, processes: int = 1) -> None:
-        super().__init__(batches, rank=rank, processes=processes)
-        self._seeds = seeds
+    def __init__(self, sizes: Sequence[int], budget: int, rank: int = 0, ranks: int = 1) -> None:
+        numbers = sorted((number for number, size in enumerate(sizes) if size), key=sizes.__getitem__)
+        if 0 < len(numbers) < ranks:
+            raise InputError(f"cannot share {len(numbers)} sentence(s) among {ranks} process(es); each needs one")
+        self._batches = bucket(numbers[rank::ranks], sizes, budget)
+        self.count = len(self._batches)
 
-    def _endless(self, epoch: int) -> Iterator[tuple[int, ...]]:
-        return ((*self._seeds, epoch, number) for number in count())
-
-
-def evaluation_batches(sizes: Sequence[int], budget: int, *, rank: int = 0, processes: int = 1) -> list[list[int]]:
-    """Return one rank's batches. Over all ranks, each sentence occurs once. Blank lines (size 0) are left out."""
-    numbers = sorted((number for number, size in enumerate(sizes) if size), key=sizes.__getitem__)
-    if len(numbers) < processes:
-        raise InputError(f"cannot share {len(numbers)} sentence(s) among {processes} process(es); each needs one")
-    return bucket(numbers[rank::processes], sizes, budget)
+    def __call__(self, epoch: int, number: int) -> list[int]:
+        return self._batches[number]

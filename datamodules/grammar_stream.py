@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import torch.utils.data
 
 from chartless.datamodules.samples import FreshReader
 from chartless.errors import InputError
@@ -41,35 +40,30 @@ class GrammarStream:
             )
 
 
-class StreamReader(torch.utils.data.Dataset[Batch]):
-    """Makes a grammar, and a batch of its sentences, for each key of `FreshBatches`."""
+def stream_batch(stream: GrammarStream, batch_tokens: int, *key: int) -> Batch:
+    """Make a grammar, and a batch of its sentences. The key seeds both."""
+    random = np.random.default_rng(key)
+    for _ in range(_TRIES):
+        # A random grammar may have no rule for the start symbol, or no sentence of the wanted length. Try again.
+        with suppress(InputError):
+            return _draw(stream, batch_tokens, random, key)
+    raise InputError("train_grammars gives no usable grammar; allow more rules for each symbol")
 
-    def __init__(self, stream: GrammarStream, batch_tokens: int) -> None:
-        self.stream, self.batch_tokens = stream, batch_tokens
 
-    def __getitem__(self, key: tuple[int, ...]) -> Batch:
-        random = np.random.default_rng(key)
-        for _ in range(_TRIES):
-            # A random grammar may have no rule for the start symbol, or no sentence of the wanted length. Try again.
-            with suppress(InputError):
-                return self._draw(random, key)
-        raise InputError("train_grammars gives no usable grammar; allow more rules for each symbol")
-
-    def _draw(self, random: np.random.Generator, key: tuple[int, ...]) -> Batch:
-        stream = self.stream
-        ranges = (stream.nonterminals, stream.rules_per_symbol, _EM_STEPS)
-        symbols, density, steps = (int(random.integers(*bounds, endpoint=True)) for bounds in ranges)
-        recipe = GrammarRecipe(
-            nonterminals=symbols,
-            terminals=_WORDS,
-            binary_rules=symbols * min(density, (symbols - 1) ** 2),
-            lexical_rules=_WORDS,
-            em_steps=steps,
-            lengths=range(stream.max_length),
-        )
-        grammar = random_grammar(recipe, int(random.integers(2**62)))
-        collator = Collator(grammar_tokenizer(grammar), Vocabulary.from_symbols(grammar.symbols))
-        length = int(random.integers(max(2, stream.max_length // 3), stream.max_length, endpoint=True))
-        batch = FreshReader(grammar, Sampler(grammar, length, length), collator, self.batch_tokens)[key]
-        batch.grammar = grammar
-        return batch
+def _draw(stream: GrammarStream, batch_tokens: int, random: np.random.Generator, key: tuple[int, ...]) -> Batch:
+    ranges = (stream.nonterminals, stream.rules_per_symbol, _EM_STEPS)
+    symbols, density, steps = (int(random.integers(*bounds, endpoint=True)) for bounds in ranges)
+    recipe = GrammarRecipe(
+        nonterminals=symbols,
+        terminals=_WORDS,
+        binary_rules=symbols * min(density, (symbols - 1) ** 2),
+        lexical_rules=_WORDS,
+        em_steps=steps,
+        lengths=range(stream.max_length),
+    )
+    grammar = random_grammar(recipe, int(random.integers(2**62)))
+    collator = Collator(grammar_tokenizer(grammar), Vocabulary.from_symbols(grammar.symbols))
+    length = int(random.integers(max(2, stream.max_length // 3), stream.max_length, endpoint=True))
+    batch = FreshReader(grammar, Sampler(grammar, length, length), collator, batch_tokens)(*key)
+    batch.grammar = grammar
+    return batch

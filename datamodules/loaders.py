@@ -1,67 +1,83 @@
-"""DataLoaders that share their batches among the ranks, and adapt to the model of the module that they are given to."""
+"""DataLoaders that share their batches among the ranks, and resume in the middle of an epoch."""
 
+import signal
+import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler
 
-from chartless.datamodules.batching import EpochSampler
-from chartless.datamodules.workers import leave_signals_to_parent
-from chartless.models.handover import BatchSpec, DataInfo, DataSource
+from chartless.datamodules.batching import Batches
+from chartless.models.handover import DataInfo
 
-# A dataset that makes a batch from a key (such as a list of row numbers), and this rank's keys.
-EpochBatches = tuple[Dataset[Any], EpochSampler[Any] | list[list[int]]]
-
-
-class Batches(Dataset[Any]):
-    """A loader's dataset. A DataLoader cannot change its dataset, but this one can change its reader."""
-
-    reader: Dataset[Any]
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.reader[key]
+if TYPE_CHECKING:
+    from chartless.datamodules.base import TreeDataModule
 
 
-class Shard(DistributedSampler[Any]):
-    """This rank's share of the batches. It is a `DistributedSampler`, so that Lightning does not shard it again.
+class RankSampler(DistributedSampler[Any]):
+    """Yields the keys of this rank's batches. It is a `DistributedSampler`, so Lightning does not shard it again.
 
-    A loader may be made before the model and the processes exist, and handed to `fit` in place of its datamodule. The
-    module then finds this sampler, and `serve` plans the batches again.
+    Args:
+        plan: Returns the batches. In training they are all the ranks' batches, and otherwise this rank's.
+        lines: How many sentences an evaluation loader stands for, with the blank ones. `None` for training.
     """
 
-    def __init__(self, data: DataSource, plan: Callable[[], EpochBatches]) -> None:
-        self.data, self._plan, self.batches = data, plan, Batches()
-        super().__init__([], num_replicas=1, rank=0, shuffle=False)  # type: ignore[arg-type]
-        self.batches.reader, self._keys = plan()
+    def __init__(self, data: "TreeDataModule", plan: Callable[[], Batches], *, lines: int | None = None) -> None:
+        self.data, self.plan, self.batches, self.lines, self.trains = data, plan, plan(), lines, lines is None
+        super().__init__(self.batches, num_replicas=1, rank=0, shuffle=False)
+        # After a resume, Lightning starts to iterate before it calls `set_epoch`.
+        self.epoch = data.start[0]
 
     def describe(self) -> DataInfo:
         return self.data.describe()
 
-    def serve(self, spec: BatchSpec) -> None:
-        self.data.serve(spec)
-        self.batches.reader, self._keys = self._plan()
-
-    def set_epoch(self, epoch: int) -> None:
-        if isinstance(self._keys, EpochSampler):
-            self._keys.set_epoch(epoch)
+    def connect(self, model: Any, trainer: Any, start: tuple[int, int]) -> None:
+        """Plan the batches again, for a loader that was made before its model and handed to a Trainer by itself."""
+        self.data.connect(model, trainer, start)
+        self.epoch = start[0]
+        vars(self.batches).update(vars(self.plan()))
 
     def __len__(self) -> int:
-        return len(self._keys)
+        # Every rank gets as many training batches as the others, or DDP would hang. A few repeat to make that so.
+        return -(-len(self.batches) // self.data.ranks) if self.trains else len(self.batches)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._keys)
+        rank, ranks = (self.data.rank, self.data.ranks) if self.trains else (0, 1)
+        done = self.data.start[1] if self.trains and self.epoch == self.data.start[0] else 0
+        yield from ((self.epoch, number * ranks + rank) for number in range(done, len(self)))
 
 
-def loader_of(shard: Shard, *, workers: int, pin_memory: bool) -> DataLoader[Any]:
-    # The shard is the `sampler`, because Lightning never calls `set_epoch` on a `batch_sampler`. The loader has its
-    # own generator, so that it does not advance the random state that dropout uses.
-    return DataLoader(
-        shard.batches,
+class BatchLoader(DataLoader[Any]):
+    """A loader of whole batches. Checkpoints store its datamodule's state, even if the Trainer has only the loader."""
+
+    sampler: RankSampler
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.sampler.data.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.sampler.data.load_state_dict(state)
+        vars(self.sampler.batches).update(vars(self.sampler.plan()))
+
+
+def loader_of(sampler: RankSampler, workers: int) -> BatchLoader:
+    trainer = sampler.data.trainer
+    return BatchLoader(
+        sampler.batches,
         batch_size=None,
-        sampler=shard,
+        sampler=sampler,
         num_workers=workers,
-        pin_memory=pin_memory,
-        worker_init_fn=leave_signals_to_parent,
+        pin_memory=trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available(),
+        # A scheduler signals all of a job's processes, and training would fail before its checkpoint if the workers
+        # died. A fork server would die too, and take them with it. The Trainer ends its workers itself.
+        worker_init_fn=_ignore_signals if trainer and sys.platform == "linux" else None,
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+        # With a generator of its own, the loader does not advance the random state that dropout uses.
         generator=torch.Generator(),
     )
+
+
+def _ignore_signals(worker: int) -> None:
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)

@@ -10,22 +10,21 @@ from typing import Any
 import datasets
 import numpy as np
 import pyarrow.compute
-from torch.utils.data import Dataset
 
 from chartless.datamodules.base import TreeDataModule
-from chartless.datamodules.batching import EpochSampler, FreshBatches
-from chartless.datamodules.grammar_stream import GrammarStream, StreamReader
+from chartless.datamodules.batching import Batches
+from chartless.datamodules.grammar_stream import GrammarStream, stream_batch
 from chartless.datamodules.samples import SPECIAL_TOKENS, FreshReader, cached_table
 from chartless.errors import InputError
 from chartless.files import Source
 from chartless.models.handover import DataInfo
-from chartless.models.spans.batch import Batch
 from chartless.pcfg.corpus import sample_corpus
 from chartless.pcfg.generation import GrammarRecipe, random_grammar
 from chartless.pcfg.grammar import Grammar
 from chartless.pcfg.grammar_files import read_grammar
 from chartless.pcfg.sampling import Sampler
 from chartless.trees.corpora import Split
+from chartless.trees.parameters import NOTHING_IGNORED
 
 logger = logging.getLogger(__name__)
 
@@ -130,8 +129,9 @@ class PCFGDataModule(TreeDataModule):
         )
 
     def describe(self) -> DataInfo:
-        is_stream = self.train_grammars is not None
-        return replace(super().describe(), grammar=self.pcfg, test_names=self.test_names, has_many_grammars=is_stream)
+        # A grammar has no punctuation, so its trees are scored on every bracket.
+        info = replace(super().describe(), grammar=self.pcfg, params=NOTHING_IGNORED, test_names=self.test_names)
+        return replace(info, has_many_grammars=self.train_grammars is not None)
 
     def has(self, split: Split) -> bool:
         return self.sizes[split] > 0
@@ -142,11 +142,10 @@ class PCFGDataModule(TreeDataModule):
     def _load(self, stage: str) -> None:
         super()._load(stage)
         if stage == "test":
-            for lengths in self._longer:
-                self._table("test", *lengths)
+            self._parts("test")
 
-    def test_dataloader(self) -> Any:
-        return [self._evaluation_loader(self._table("test", *lengths)) for lengths in (self.lengths, *self._longer)]
+    def _parts(self, split: Split) -> list[datasets.Dataset]:
+        return [self._table(split, *each) for each in (self.lengths, *(self._longer if split == "test" else ()))]
 
     def _table(self, split: Split, shortest: int, longest: int) -> datasets.Dataset:
         if not self.has(split):
@@ -159,25 +158,20 @@ class PCFGDataModule(TreeDataModule):
             self._tables[split, shortest, longest] = table
         return self._tables[split, shortest, longest]
 
-    def _prepare_training(self) -> None:
-        if self.train_grammars is not None:
-            return
-        if not self.fresh:
-            self.table("train")
-            return
-        # Sample one sentence now. This fails early if the grammar has none, and compiles the kernels for all workers.
-        sample_corpus(self.pcfg, "train", 1, seed=0, min_length=self.lengths[0], max_length=self.lengths[1])
+    def _training_table(self) -> datasets.Dataset | None:
+        if self.fresh and self.train_grammars is None:
+            # Sample one sentence. This fails early if the grammar has none, and compiles the kernels for all workers.
+            sample_corpus(self.pcfg, "train", 1, seed=0, min_length=self.lengths[0], max_length=self.lengths[1])
+        return None if self.fresh or self.train_grammars else self.table("train")
 
-    def _training_data(self, seed: int) -> tuple[Dataset[Batch], EpochSampler[Any]]:
+    def _training_batches(self, seed: int) -> Batches:
         if (stream := self.train_grammars) is not None:
-            batches = -(-self.sizes["train"] * (stream.max_length * 2 // 3 + SPECIAL_TOKENS) // self.batch_tokens)
-            return StreamReader(stream, self.batch_tokens), FreshBatches(
-                batches, seeds=(self.seed, seed), **self._shard
-            )
+            count = -(-self.sizes["train"] * (stream.max_length * 2 // 3 + SPECIAL_TOKENS) // self.batch_tokens)
+            return Batches(count, partial(stream_batch, stream, self.batch_tokens, self.seed, seed))
         if not self.fresh:
-            return super()._training_data(seed)
-        reader = FreshReader(self.pcfg, Sampler(self.pcfg, *self.lengths), self._collator, self.batch_tokens)
-        return reader, FreshBatches(reader.batches_for(self.sizes["train"]), seeds=(self.seed, seed), **self._shard)
+            return super()._training_batches(seed)
+        reader = FreshReader(self.pcfg, Sampler(self.pcfg, *self.lengths), self.collator, self.batch_tokens)
+        return Batches(reader.batches_for(self.sizes["train"]), partial(reader, self.seed, seed))
 
     def _sizes(self, table: datasets.Dataset) -> list[int]:
         lengths = pyarrow.compute.list_value_length(table.data["words"]).to_pylist()

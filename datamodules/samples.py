@@ -3,8 +3,6 @@
 import hashlib
 import json
 import logging
-import os
-import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -13,13 +11,10 @@ from pathlib import Path
 import datasets
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import torch.utils.data
 
 from chartless.datamodules.tables import TREE_FEATURES, rows_to_trees
 from chartless.errors import first_line
 from chartless.files import cache_folder, replacing_file
-from chartless.limits import MAX_WORDS
 from chartless.models.handover import RawBatch
 from chartless.models.spans.batch import Batch, Collator
 from chartless.pcfg.charts import ExactParser
@@ -32,7 +27,6 @@ logger = logging.getLogger(__name__)
 
 # The tokens that an encoder puts before and after a sentence.
 SPECIAL_TOKENS = 2
-_CHECKSUM = b"chartless crc32 "
 
 
 def corpus_table(corpus: SampledTrees, grammar: Grammar) -> pa.Table:
@@ -54,54 +48,23 @@ def cached_table(
     """Return a memory-mapped corpus, made only if the cache has none for the grammar's content and these settings."""
     key = json.dumps([CORPUS_VERSION, settings, *list(grammar_lines(grammar))[1:]], sort_keys=True)
     path = cache_folder() / "pcfg" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.arrow"
-    if os.path.exists(path):
-        with suppress(OSError, ValueError, KeyError, pa.ArrowException):
-            # Check the length too, because a file that was cut between two Arrow record batches still opens.
-            if _is_intact(path, grammar) and len(cached := datasets.Dataset.from_file(str(path))) == settings["count"]:
-                return cached
-        logger.warning("the cached corpus %s is damaged, so it is sampled again", path)
+    with suppress(OSError, ValueError, pa.ArrowException):
+        # Check the length, because a file that was cut between two Arrow record batches still opens.
+        if len(cached := datasets.Dataset.from_file(str(path))) == settings["count"]:
+            return cached
     logger.info("they are not in the cache, so they are sampled and parsed")
     table = corpus_table(make(), grammar)
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
-        writer.write_table(table)
     try:
-        with replacing_file(path, shared=True) as file:
-            file.write(data := sink.getvalue())
-            file.write(_trailer(data))
+        with replacing_file(path, shared=True) as file, pa.ipc.new_stream(file, table.schema) as writer:
+            writer.write_table(table)
     except OSError as error:
         logger.warning("cannot cache the corpus in %s: %s", path.parent, first_line(error))
-        return datasets.Dataset(table)
+        return datasets.Dataset(table, fingerprint=path.stem)
     return datasets.Dataset.from_file(str(path))
 
 
-def _trailer(data: pa.Buffer) -> bytes:
-    """Return the checksum that follows the Arrow stream in a file. Arrow's readers stop before it."""
-    return _CHECKSUM + zlib.crc32(data).to_bytes(4)
-
-
-def _is_intact(path: Path, grammar: Grammar) -> bool:
-    """Check a cached corpus by its checksum, or by its contents if it is from a release that wrote none."""
-    with pa.memory_map(str(path)) as file:
-        data = file.read_buffer()
-    end = max(0, len(data) - len(_CHECKSUM) - 4)
-    if (trailer := bytes(data[end:])).startswith(_CHECKSUM):
-        return trailer == _trailer(data[:end])
-    table = pa.ipc.open_stream(data).read_all()
-    table.validate(full=True)
-    words, tags, starts, ends, labels = (pc.list_flatten(table[name]) for name in TREE_FEATURES)
-    sentences, starts, ends = (each.to_numpy() for each in (pc.list_parent_indices(table["starts"]), starts, ends))
-    # Sort keys for the phrases. They must increase, since phrases are stored in bracket order.
-    ranks = (sentences * MAX_WORDS + starts) * (MAX_WORDS + 1) - ends
-    return (
-        {*words.unique().to_pylist()} <= {*grammar.words}
-        and {*tags.unique().to_pylist(), *labels.unique().to_pylist()} <= {*grammar.symbols}
-        and len(words) == len(tags) == len(starts) + len(table) == len(labels) + len(table)
-        and bool((ends - starts > 1).all() and (np.diff(ranks) > 0).all())
-    )
-
-
-class FreshReader(torch.utils.data.Dataset[Batch]):
-    """Samples and labels a batch of equally long sentences for each key of `FreshBatches`, which seeds the batch."""
+class FreshReader:
+    """Samples and labels a batch of equally long sentences for each key, which seeds the batch."""
 
     def __init__(self, grammar: Grammar, sampler: Sampler, collator: Collator, batch_tokens: int) -> None:
         self.grammar, self.sampler, self.collator = grammar, sampler, collator
@@ -112,7 +75,7 @@ class FreshReader(torch.utils.data.Dataset[Batch]):
     def batches_for(self, sentences: int) -> int:
         return int(np.ceil(sentences * self._batch_rates.sum()))
 
-    def __getitem__(self, key: tuple[int, ...]) -> Batch:
+    def __call__(self, *key: int) -> Batch:
         random = np.random.default_rng(key)
         sentences: list[np.ndarray] = []
         while not sentences:

@@ -1,15 +1,13 @@
 """Trees as rows of a `datasets.Dataset`, and rows as batches."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import datasets
-import torch.utils.data
 
 from chartless.errors import InputError, first_line
-from chartless.models.spans.batch import Batch, Collator
 from chartless.trees.cleaning import Dialect
 from chartless.trees.corpora import SPLIT_NAMES, Split
 from chartless.trees.reading import numbered_trees
@@ -44,44 +42,36 @@ def rows_to_trees(rows: dict[str, list[Any]]) -> list[Tree]:
     ]
 
 
-class BatchReader(torch.utils.data.Dataset[Batch]):
-    """Gives the batch for a list of row numbers."""
-
-    def __init__(self, table: datasets.Dataset, collator: Collator) -> None:
-        self.table = table
-        self.collator = collator
-
-    def __getitem__(self, numbers: list[int]) -> Batch:
-        rows = self.table[numbers]
-        batch = self.collator(rows["words"], rows_to_trees(rows) if "labels" in rows else ())
-        batch.numbers = numbers
-        return batch
+def read_batch(table: datasets.Dataset, collator: Any, order: Callable[..., list[int]], epoch: int, number: int) -> Any:
+    """Return the batch of the rows that `order` gives for an epoch and a batch's number."""
+    rows = table[numbers := order(epoch, number)]
+    batch = collator(rows["words"], rows_to_trees(rows) if "labels" in rows else ())
+    batch.numbers = numbers
+    return batch
 
 
-def open_dataset(name: str, config: str | None) -> dict[Split, datasets.Dataset]:
-    """Return the splits of a Hugging Face dataset: a hub id, a folder of data files, or one from `save_to_disk`."""
+def open_dataset(source: Any, config: str | None) -> dict[Split, datasets.Dataset]:
+    """Return the splits of a Hugging Face dataset: a loaded one, a hub id, or a folder of data or of `save_to_disk`."""
     try:
-        if Path(name, "dataset_dict.json").is_file() or Path(name, "state.json").is_file():
-            loaded = datasets.load_from_disk(name)
+        if isinstance(source, datasets.Dataset | Mapping):
+            loaded = source
+        elif Path(source, "dataset_dict.json").is_file() or Path(source, "state.json").is_file():
+            loaded = datasets.load_from_disk(source)
         else:
-            loaded = datasets.load_dataset(name, config)
+            loaded = datasets.load_dataset(str(source), config)
     except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
-        raise InputError(f"cannot load the dataset {name!r}: {first_line(error)}") from None
+        raise InputError(f"cannot load the dataset {source!r}: {first_line(error)}") from None
     if isinstance(loaded, datasets.Dataset):
         return {"train": loaded}
     return {split: loaded[key] for split, keys in SPLIT_NAMES.items() for key in loaded if key in keys}
 
 
 def column_trees(
-    rows: datasets.Dataset,
-    column: str,
-    name: str,
-    dialect: Dialect,
-    *,
-    skip_bad: bool = False,
-    keep_function_tags: bool = False,
+    rows: datasets.Dataset, column: str, name: str, *, dialect: Dialect, skip_bad: bool, keep_function_tags: bool
 ) -> Iterator[Tree]:
     """Stream the cleaned trees of a column of bracketed text. Messages call a row, counted from 1, a line."""
+    if column not in rows.column_names and {*_COLUMNS} <= {*rows.column_names}:
+        return iter(rows_to_trees(rows[:]))
     if column not in rows.column_names:
         raise InputError(f"{name} has no column {column!r}; set data.column to one of {', '.join(rows.column_names)}")
 

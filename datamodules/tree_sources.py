@@ -1,21 +1,30 @@
 """One source of trees: files, a known treebank or a Hugging Face dataset."""
 
 import math
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 import datasets
 
 from chartless.datamodules.tables import column_trees, open_dataset
 from chartless.errors import InputError, check_choice
 from chartless.trees.cleaning import Dialect
-from chartless.trees.corpora import CorpusName, Split, has_split, read_split
-from chartless.trees.paths import read_paths
+from chartless.trees.corpora import CorpusName, Split, has_split, local_files, read_split
+from chartless.trees.paths import expand, read_paths
 from chartless.trees.tree import Tree
+
+# From Python, a split may also be trees or a loaded dataset. The command line's parser is shown only paths.
+if TYPE_CHECKING:
+    Trees = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | Iterable[Tree] | datasets.Dataset | None
+    HubDataset = str | datasets.Dataset | Mapping[str, datasets.Dataset] | None
+else:
+    Trees, HubDataset = str | list[str] | None, str | None
 
 # An epoch's list of sentences is held in memory, so a weight has a limit.
 _MOST_WEIGHT = 1_000
@@ -42,10 +51,10 @@ class Treebank:
 
     name: CorpusName | None = None
     root: str | None = None
-    train: str | list[str] | None = None
-    dev: str | list[str] | None = None
-    test: str | list[str] | None = None
-    dataset: str | None = None
+    train: Trees = None
+    dev: Trees = None
+    test: Trees = None
+    dataset: HubDataset = None
     dataset_config: str | None = None
     column: str | None = None
     dialect: Dialect | None = None
@@ -83,16 +92,14 @@ class TreebankReader:
 
     def __init__(self, treebank: Treebank, *, column: str, reading: Mapping[str, Any]) -> None:
         given: dict[Split, Any] = {"train": treebank.train, "dev": treebank.dev, "test": treebank.test}
-        self.paths = {
-            split: list(map(str, path if isinstance(path, list | tuple) else [path]))
-            for split, path in given.items()
-            if path
-        }
+        self.given = {split: _listed(source) for split, source in given.items() if source}
+        self.paths = {split: each for split, each in self.given.items() if each and isinstance(each[0], str)}
         self.treebank, self.root, self.weight = treebank, treebank.root, treebank.weight
         self.dataset = None if treebank.train else treebank.dataset
         self.name: CorpusName | None = treebank.name or ("auto" if treebank.root else None)
         if treebank.train or treebank.dataset:
             self.name = None
+        self._dataset_name = self.dataset if isinstance(self.dataset, str) else None
         own = {"dialect": treebank.dialect, "encoding": treebank.encoding}
         self._column = treebank.column or column
         self._reading: dict[str, Any] = {name: own.get(name) or default for name, default in reading.items()}
@@ -103,16 +110,25 @@ class TreebankReader:
         """The treebank's name in messages and metrics. For a file such as `a/train.txt`, it is the folder's, `a`."""
         if self.treebank.label or self.name not in (None, "auto"):
             return str(self.treebank.label or self.name)
-        source = self.dataset or self.root or next(iter(self.paths.values()), [""])[0]
+        source = self._dataset_name or self.root or next(iter(self.paths.values()), ["/"])[0]
         names = (part.partition(".")[0] for part in reversed(Path(source).expanduser().absolute().parts))
         usable = (name for name in names if re.fullmatch(r"[^*?[/]+", name) and name not in get_args(Split))
         return re.sub(r"[^\w-]", "_", next(usable, "treebank"))
 
     def origin(self, split: Split) -> str:
-        return ", ".join(self.paths.get(split, ())) or str(self.dataset or self.root or self.name)
+        named = None if split in self.given else self._dataset_name or self.root or self.name
+        return ", ".join(self.paths.get(split, ())) or str(named or "memory")
+
+    def files(self, split: Split) -> set[Path]:
+        """Return the real paths of those of a split's files that are on this machine."""
+        found = local_files(self.name, self.root, split) if self.name and split not in self.given else []
+        for pattern in self.paths.get(split, ()):
+            with suppress(InputError):
+                found += expand(pattern)
+        return {path.resolve() for path in found}
 
     def has(self, split: Split) -> bool:
-        if split in self.paths:
+        if split in self.given:
             return True
         if self.dataset:
             return split in self._dataset_splits
@@ -121,17 +137,31 @@ class TreebankReader:
             self._has[split] = self.name is not None and has_split(self.name, self.root, split)
         return self._has[split]
 
-    def read(self, split: Split) -> Iterator[Tree]:
+    def read(self, split: Split, held_out: Collection[Path] = ()) -> Iterator[Tree]:
+        """Stream a split's trees, but none from the files `held_out`."""
         if split in self.paths:
-            return read_paths(self.paths[split], **self._reading)
-        if self.name:
-            return read_split(self.name, self.root, split, **self._reading)
-        if split in self._dataset_splits:
-            rows, name = self._dataset_splits[split], f"{self.dataset} ({split})"
+            return read_paths(self.paths[split], exclude=held_out, **self._reading)
+        if isinstance(rows := self.given.get(split, self._dataset_splits.get(split)), list):
+            return iter(rows)
+        if rows is not None:
             cleaning = {key: value for key, value in self._reading.items() if key != "encoding"}
-            return column_trees(rows, self._column, name, **cleaning)
+            return column_trees(rows, self._column, f"{self._dataset_name or 'the dataset'} ({split})", **cleaning)
+        if self.name:
+            return read_split(self.name, self.root, split, exclude=held_out, **self._reading)
         raise InputError(f"there is no {split} split; give --data.{split}, or a treebank with one as --data.name")
 
     @cached_property
     def _dataset_splits(self) -> dict[Split, datasets.Dataset]:
         return open_dataset(self.dataset, self.treebank.dataset_config) if self.dataset else {}
+
+
+def _listed(source: Any) -> Any:
+    """Return a dataset as it is, and anything else as a list of trees or of paths."""
+    if isinstance(source, datasets.Dataset):
+        return source
+    items = [source] if isinstance(source, str | os.PathLike) else list(source)
+    if all(isinstance(each, Tree) for each in items):
+        return items
+    if all(isinstance(each, str | os.PathLike) for each in items):
+        return list(map(str, items))
+    raise InputError("a split must be paths, a datasets.Dataset, or trees such as those of chartless.read_trees")

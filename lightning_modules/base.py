@@ -1,201 +1,68 @@
-"""The one base class of all the LightningModules."""
+"""The base class of all the LightningModules: the model, the training step, evaluation and checkpoints."""
 
+import logging
+import math
+import random
+import time
 from abc import ABCMeta, abstractmethod
-from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import wraps
-from typing import Any, ClassVar, Literal, Self
+from statistics import fmean
+from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
-from pytorch_lightning import Callback, LightningModule
-from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from pytorch_lightning import LightningModule
+from pytorch_lightning.callbacks import StochasticWeightAveraging
 from torch import Tensor
 from torchmetrics import MeanMetric
 
-from chartless.errors import InputError, check_choice
-from chartless.files import Source
-from chartless.lightning_modules import connection, holding, training
-from chartless.lightning_modules.evaluation import Evaluation, SpanEvaluation
-from chartless.lightning_modules.optimization import OptimizerOptions, new_optimizer, schedule_of
-from chartless.lightning_modules.options import as_options, plain
-from chartless.lightning_modules.trainers import attached_trainer, is_fitting, is_validating_in_fit, refuse_sharding
+from chartless.distributed import SharedError, summed
+from chartless.errors import InputError
+from chartless.lightning_modules.model_module import ModelModule
+from chartless.lightning_modules.optimization import Schedule, new_optimizer, tf32_products
+from chartless.lightning_modules.trainers import callbacks_of, is_fitting, is_validating_in_fit, share_of_time_left
 from chartless.metrics import SpanF1
-from chartless.models import Ability, Blueprint, Model
-from chartless.models.extension import extended
-from chartless.models.handover import DataInfo
-from chartless.models.spans import UNSEEN, Batch, Decoder, Features, scores_in_chunks
-from chartless.models.spans.encoders.hugging_face import EncoderOptions
-from chartless.models.spans.encoders.transformer import TransformerOptions, Wiring
-from chartless.models.storage import load_model, save_model
-from chartless.pcfg.grammar import Grammar
+from chartless.metrics.bonus_search import BONUSES, BonusSearch, best_bonus
+from chartless.metrics.grammar_metrics import GrammarMetrics
+from chartless.metrics.span_f1 import logged_scores
+from chartless.models import Ability
+from chartless.models.spans import UNSEEN, Batch, Features, scores_in_chunks
+from chartless.private_apis import align_logged_step
 from chartless.trees.tree import Tree
 
+logger = logging.getLogger(__name__)
 
-class ParserModule(LightningModule, metaclass=ABCMeta):
-    """Joins a model, a loss and metrics. Every module of the package is a direct subclass.
+Metrics = dict[str, Any]
 
-    The defaults train a span parser, so a new one only names its `network_type`, and may replace `span_loss`. Other
-    kinds of model replace `training_loss`, `forward` and `evaluation_type`. The network is built when `fit` starts,
-    because its vocabularies come from the data. From then on, only a checkpoint or a saved model can replace them.
+# Until a step's total weight is known, losses are divided by this guess at it, so that they cannot overflow fp16.
+_GUESSED_WEIGHT = 1024
+_REMEDY = "lower the learning rate, or clip gradients"
 
-    Args:
-        encoder: The encoder's options, or `None` for a network that has none to choose.
-        optimizer: AdamW and its schedule, or `None` for a model that is not trained by gradient descent.
-        decoder: How span scores become trees. If `None`, the model's own decoder, or `default_decoder` for a new one.
-        network_options: The other arguments that shape the model. Checkpoints store them.
+
+class ParserModule(ModelModule, metaclass=ABCMeta):
+    """Joins a model, a loss and metrics.
+
+    The defaults train a span parser, so a new one only names its `network_type`, and may replace `span_loss`. Another
+    kind of model replaces `forward`, `training_loss` and the three methods for metrics.
 
     Attributes:
-        network_type: The class of the network that this module trains.
-        wiring: How the package's own transformer connects its layers. If `None`, the encoder is a Hugging Face one.
-        monitor: The logged figure that chooses the best model. `mode` says whether its `max` or its `min` is best.
+        monitor: The logged metric that chooses the best model. `mode` says whether its `max` or its `min` is best.
         allow_tf32: Whether training steps may multiply fp32 matrices in TF32 on a CUDA GPU. If `None`, they may
             unless the trainer's precision is `32-true`. Evaluation never uses TF32.
+        votes: Flags that a callback may raise on any rank, such as "a signal has come". Each optimiser step sets
+            `agreed` to the names of those that some rank has raised, at no extra cost in communication.
     """
 
     # Abstract, also because jsonargparse would hand a concrete base class's arguments to any `--model` as `None`.
     network_type: ClassVar[Any] = abstractmethod(lambda: None)
-    wiring: Wiring | None = None
-    default_decoder: ClassVar[Decoder] = "confident"
-    evaluation_type: ClassVar[type[Evaluation]] = SpanEvaluation
     monitor: ClassVar[str] = "val_f1"
     mode: ClassVar[Literal["min", "max"]] = "max"
-    # Whether the module can use `data.unlabelled`, and whether it can use `data.train_grammars`.
-    learns_from_text: ClassVar[bool] = False
-    reads_grammars: ClassVar[bool] = False
-    # Whether the model must be able to predict every label of the training trees.
-    needs_every_label: ClassVar[bool] = True
+    allow_tf32: bool | None = None
+    votes: dict[str, bool] = {}  # noqa: RUF012
+    agreed: frozenset[str] = frozenset()
 
-    def __init__(
-        self,
-        *,
-        encoder: EncoderOptions | TransformerOptions | None,
-        optimizer: OptimizerOptions | None,
-        decoder: Decoder | None,
-        network_options: dict[str, Any],
-    ) -> None:
-        super().__init__()
-        if decoder is not None:
-            check_choice("decoder", decoder, Decoder)
-        if kinds := getattr(self.network_type, "option_types", None):
-            network_options = {name: as_options(kind, network_options[name]) for name, kind in kinds.items()}
-        encoder_type: type = TransformerOptions if self.wiring else EncoderOptions
-        self.encoder_options: Any = None if encoder is None else as_options(encoder_type, encoder)
-        self.optimizer_options: Any = None if optimizer is None else as_options(OptimizerOptions, optimizer)
-        self.network_options, self.decoder = network_options, decoder
-        # The decoder is not stored, because a checkpoint would then override one that the user gives later.
-        shared = {"encoder": self.encoder_options, "optimizer": self.optimizer_options}
-        self.hparams.update(plain({name: value for name, value in shared.items() if value} | network_options))
-        self.allow_tf32: bool | None = None
-        self.mean_loss, self.span_f1, self.evaluation = MeanMetric(), SpanF1(), self.evaluation_type()
-        self.holder, self.train_loop = holding.ModelHolder(), training.TrainLoop()
-
-    # The model
-
-    @property
-    def model(self) -> Any:
-        """The network with its vocabularies, as a `chartless.models.Model`."""
-        if self.holder.model is None:
-            raise InputError(
-                f"this {type(self).__name__} has no trained model to use; fit it, give a checkpoint as ckpt_path, or "
-                "load it with from_pretrained. For an untrained model, call its build(data) first"
-            )
-        return self.holder.model
-
-    @property
-    def blueprint(self) -> Blueprint:
-        """All that a new model is built from, apart from the data."""
-        return Blueprint(
-            self.network_type, self.network_options, self.encoder_options, self.wiring, self.default_decoder
-        )
-
-    @property
-    def data_info(self) -> DataInfo:
-        """What is known of the data that the trainer was given."""
-        return connection.trainer_data_info(attached_trainer(self))
-
-    @property
-    def differentiates_encoder(self) -> bool:
-        """Whether the network predicts from its encoder's gradients."""
-        return getattr(self.network_type, "differentiates_encoder", False)
-
-    @property
-    def prefers_fp32(self) -> bool:
-        """Whether the command line trains it in fp32 by default, even where bf16 is fast."""
-        return bool(self.network_type.prefers_fp32())
-
-    @classmethod
-    def accepts(cls, model: Model) -> bool:
-        """Tell whether this module can train the model."""
-        wiring = getattr(getattr(model.network, "encoder", None), "wiring", None)
-        return type(model.network) is cls.network_type and wiring == cls.wiring
-
-    @classmethod
-    def from_pretrained(cls, source: Source, **options: Any) -> Self:
-        """Return a module with a saved model's weights and shape, in training mode. `fit` starts a new optimiser.
-
-        Args:
-            source: A shipped model's name, a model folder, a run, a checkpoint or a Hugging Face Hub id.
-            **options: Arguments of the constructor, such as `optimizer`. One that would change the network's shape
-                is ignored, with a warning.
-        """
-        module = cls(**options)
-        module.start_from(load_model(source))
-        return module
-
-    def save_pretrained(self, folder: Source) -> None:
-        """Write the model to a new folder, or over another model. Under DDP only rank 0 writes."""
-        if self.global_rank == 0:
-            save_model(self.model, folder)
-
-    def build(self, data: Any) -> Self:
-        """Build an untrained model for the data, unless there is a model already, and return the module.
-
-        `fit` does this by itself. Call it to use the module without a Trainer.
-
-        Args:
-            data: A datamodule or one of its loaders, which then makes batches for this model; or a sequence of
-                training trees, a grammar or a `DataInfo`.
-        """
-        if self.holder.model is None:
-            self.adopt(holding.untrained_model(self, connection.data_info(data)))
-        connection.serve(data, self.model, attached_trainer(self))
-        return self
-
-    def new_model(self, trees: list[Tree]) -> Any:
-        """Return an untrained model for the labels, tags and words of the training trees."""
-        return self.blueprint.build(trees)
-
-    def new_grammar_model(self, grammar: Grammar) -> Any:
-        """Return an untrained model for a grammar's symbols and words."""
-        return self.blueprint.build((), grammar)
-
-    def extended_model(self, trees: list[Tree]) -> Any:
-        """Return the model to fine-tune on these trees, with any labels and tags that it lacked.
-
-        When `fit` starts from a trained model, every rank calls this before DDP and the optimiser see the weights.
-        """
-        return extended(self.model, trees) if self.needs_every_label else self.model
-
-    def adopt(self, model: Any) -> None:
-        """Use this model as it is, in place of one built from the data."""
-        if not self.accepts(model):
-            raise InputError(f"{type(self).__name__} cannot use this model of the {model.family} family")
-        self.holder.model = model
-        self.network: Any = model.network
-        if self.decoder and model.can(Ability.SCORE_SPANS):
-            model.decoder = self.decoder
-        if getattr(self.encoder_options, "freeze_embeddings", False):
-            self.network.encoder.freeze_embeddings()
-        if getattr(self.encoder_options, "int8_training", False):
-            self.network.encoder.train_in_int8()
-
-    def start_from(self, model: Model) -> None:
-        """Adopt a trained model to fine-tune, so that `fit` will add the labels and tags that it lacks."""
-        self.holder.start_from(self, model)
-
-    def collate(self, batch: Any) -> Any:
-        """Return the model's batch for a list of trees, a list of lists of words, or a batch from any loader."""
-        return connection.collate(batch, self.model)
+    # The loss
 
     def forward(self, batch: Any) -> Any:
         """Return the differentiable `SpanScores` of every span and label, for anything that `collate` takes.
@@ -203,8 +70,6 @@ class ParserModule(LightningModule, metaclass=ABCMeta):
         Its `scores` are indexed `[sentence, start, end, label]` by fenceposts, and label 0 means "not a phrase".
         """
         return self.model.network.dense_scores(self.collate(batch).to(self.device))
-
-    # The loss
 
     def span_loss(self, batch: Batch, features: Features) -> Tensor:
         """Return the cross-entropy of all the spans' labels, summed (Khalighinejad et al., section 3)."""
@@ -227,39 +92,21 @@ class ParserModule(LightningModule, metaclass=ABCMeta):
         """Return the batch's weight when one optimiser step averages several, under DDP or gradient accumulation."""
         return sum(map(len, batch.sentences))
 
-    def validation_score(self) -> float:
-        """Return `monitor` for the current dev set, negated if `mode` is `min`. Every rank must call this."""
-        return self.evaluation.score(self)
+    # Training
 
-    # Lightning's hooks, in the order in which it calls them
-
-    def configure_callbacks(self) -> Sequence[Callback] | Callback:
-        # This is the earliest hook, so a strategy that cannot work is refused before any data is read.
-        refuse_sharding(self.trainer.strategy)
-        return []
-
-    def setup(self, stage: str) -> None:
-        self.evaluation.setup(self, stage)
-
-    def configure_model(self) -> None:
-        self.train_loop = training.TrainLoop(self.global_step)
-        if attached_trainer(self) is not None:
-            self.holder.prepare(self)
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.holder.restore(self, checkpoint)
-        if is_fitting(attached_trainer(self)):
-            self.train_loop.resume(self, checkpoint)
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
-        self.holder.receive(self, state_dict)
-        return super().load_state_dict(state_dict, strict, assign)
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        return new_optimizer(self, self.network, self.optimizer_options) if self.optimizer_options else None
+    def configure_optimizers(self) -> Any:
+        return new_optimizer(self) if self.optimizer_options else None
 
     def on_fit_start(self) -> None:
-        self.train_loop.start(self)
+        if callbacks_of(self.trainer, StochasticWeightAveraging):
+            raise InputError("StochasticWeightAveraging would replace the schedule; use EMAWeightAveraging")
+        if self.global_rank:
+            # Give each rank its own seed, so that ranks do not share dropout masks.
+            torch.manual_seed(random.Random(f"{torch.initial_seed()} {self.global_rank}").getrandbits(63))
+
+    def on_train_start(self) -> None:
+        self._step_batches: list[tuple[Any, ...]] = []
+        self._clock = time.monotonic()
 
     # Lightning warns whenever a module that overrides this hook meets a datamodule. `wraps` hides the override.
     @wraps(LightningModule.on_before_batch_transfer)
@@ -267,55 +114,160 @@ class ParserModule(LightningModule, metaclass=ABCMeta):
         return self.collate(batch)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
-        return self.train_loop.step(self, batch, batch_idx)
+        """Return the loss, weighted so that DDP and gradient accumulation give the gradients of one large batch."""
+        accumulated = self.trainer.accumulate_grad_batches
+        if batch_idx % accumulated == 0:
+            self._step_batches = []
+        align_logged_step(self.trainer)
+        with tf32_products(self):
+            loss = self.training_loss(batch)
+        weight, words = self.loss_weight(batch), sum(map(len, batch.sentences))
+        self._step_batches.append((loss.detach().float() * weight, weight, len(batch.sentences), words))
+        if (batch_idx + 1) % accumulated and not self.trainer.is_last_batch:
+            return loss * (weight / _GUESSED_WEIGHT)
+
+        # DDP will average over the ranks, and Lightning divides by the number of accumulated batches. Undo both.
+        divisor = self._sum_up_step() / (self.trainer.world_size * accumulated)
+        if len(self._step_batches) > 1:
+            for gradient in self._gradients():
+                gradient *= _GUESSED_WEIGHT / divisor
+        return loss * (weight / divisor)
+
+    def _sum_up_step(self) -> float:
+        """Sum the optimiser step's batches over all ranks, check and log its loss, and return its total weight."""
+        own_loss, *counts = map(sum, zip(*self._step_batches, strict=True))
+        # All ranks follow rank 0's clock, so that they keep the same learning rate.
+        clock = share_of_time_left(self.trainer) * self.trainer.is_global_zero
+        own = [*counts, clock, *map(float, self.votes.values())]
+        loss, weight, sentences, words, time_left, *votes = summed(own_loss, own, self.trainer.world_size)
+        if not math.isfinite(loss):
+            raise SharedError(f"the loss is {loss} at step {self.global_step}; {_REMEDY}")
+        self.agreed = frozenset(name for name, count in zip(self.votes, votes, strict=True) if count)
+        if isinstance(schedule := self.lr_schedulers(), Schedule):
+            schedule.time_left = time_left
+
+        started, self._clock = self._clock, time.monotonic()
+        self.totals.add(sentences, words, self._clock - started)
+        rate = self.trainer.optimizers[0].param_groups[0]["lr"]
+        for name, value in {"train_loss": loss / weight, "lr": rate, **self.totals.metrics()}.items():
+            # Log CPU tensors: Lightning would copy a plain number to the GPU, and then wait to read it back.
+            self.log(name, torch.tensor(float(value)), prog_bar=name == "train_loss", batch_size=1)
+        return weight
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
-        with training.tf32_products(self):
+        with tf32_products(self):
             super().backward(loss, *args, **kwargs)
 
-    def on_validation_epoch_start(self) -> None:
-        if is_fitting(self.trainer):
-            training.check_finite(self)
-        self.evaluation.start(self)
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        """Log the gradient's norm, and clip by that same norm, so that it is computed only once."""
+        if gradients := self._gradients():
+            self.log("grad_norm", norm := torch.nn.utils.get_total_norm(gradients), batch_size=1)
+            if gradient_clip_val and gradient_clip_algorithm != "value" and self.trainer.precision != "16-mixed":
+                torch.nn.utils.clip_grads_with_norm_(self.parameters(), gradient_clip_val, norm)
+            else:
+                self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
 
-    def on_validation_batch_start(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self.evaluation.enter_set(self, dataloader_idx)
-
-    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self.evaluation.update(self, batch)
-
-    def on_validation_epoch_end(self) -> None:
-        if is_validating_in_fit(self.trainer) and (schedule := schedule_of(self)):
-            schedule.observe(self.evaluation.mean_score(self))
-        self.evaluation.log(self, "val", self.data_info.dev_names)
+    def _gradients(self) -> list[Tensor]:
+        weights = (weight for group in self.trainer.optimizers[0].param_groups for weight in group["params"])
+        return [weight.grad for weight in weights if weight.grad is not None]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        training.check_finite(self)
-        self.holder.store(checkpoint)
+        self._check_weights()
+        super().on_save_checkpoint(checkpoint)
 
     def on_train_end(self) -> None:
-        training.check_finite(self)
+        self._check_weights()
 
-    def on_fit_end(self) -> None:
-        self.holder.is_trained = True
-        self.train_loop.finish(self)
+    def _check_weights(self) -> None:
+        """Refuse NaN or infinite weights before they replace good saved ones. Even a finite loss can cause them."""
+        if (finite := [each.isfinite().all() for each in self.parameters()]) and not torch.stack(finite).all():
+            raise SharedError(f"the weights are not finite after {self.global_step} step(s); {_REMEDY}")
 
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        return self.holder.send(self, super().state_dict(*args, **kwargs))
+    # Metrics. Each dev or test set gets its own, anew for every validation.
+
+    def new_metrics(self) -> Metrics:
+        """Return the torchmetrics for one dev or test set, by name."""
+        data = self.data_info
+        if data.grammar:
+            return {"loss": MeanMetric(), "brackets": SpanF1(data.params), "grammar": GrammarMetrics(data.grammar)}
+        tunes = is_validating_in_fit(self.trainer) and not self.model.collator.vocabulary.normal_form
+        return {"loss": MeanMetric(), "brackets": BonusSearch(data.params) if tunes else SpanF1(data.params)}
+
+    def update_metrics(self, metrics: Metrics, batch: Any) -> None:
+        """Add a batch to its set's metrics."""
+        features = self.network(batch)
+        metrics["loss"].update(self.loss(batch, features), len(batch.gold_tags))
+        if isinstance(metrics["brackets"], BonusSearch):
+            metrics["brackets"].update(self.model.trees_by_bonus(batch, features, BONUSES), batch.trees)
+            return
+        trees = self.model.trees(batch, features)
+        metrics["brackets"].update(trees, batch.trees)
+        if "grammar" in metrics:
+            metrics["grammar"].update(trees, self.model.raw_spans(batch, features), batch.trees)
+
+    def compute_metrics(self, metrics: Metrics) -> dict[str, Any]:
+        """Return one set's scores over all ranks. They are logged with the prefix `val_` or `test_`."""
+        brackets = metrics["brackets"].compute()
+        if isinstance(metrics["brackets"], BonusSearch):
+            # The first dev set chooses the bonus that the model gives to phrases, and every set is scored with that.
+            if metrics is self._metrics[min(self._metrics)]:
+                self.model.selection = replace(self.model.selection, bonus=best_bonus(brackets))
+            brackets = brackets[self.model.selection.bonus]
+        scores = logged_scores(brackets) | {"loss": metrics["loss"].compute()}
+        return scores | metrics["grammar"].compute() if "grammar" in metrics else scores
+
+    # Validation, testing and prediction
+
+    def on_validation_epoch_start(self) -> None:
+        self._metrics: dict[int, Metrics] = {}
+        if is_fitting(self.trainer):
+            self._check_weights()
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if dataloader_idx not in self._metrics:
+            self._metrics[dataloader_idx] = {name: each.to(self.device) for name, each in self.new_metrics().items()}
+        self.update_metrics(self._metrics[dataloader_idx], batch)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_metrics("val", self.data_info.dev_names, len(self.trainer.num_val_batches))
+        if is_validating_in_fit(self.trainer):
+            self.log_dict(self.totals.metrics(), sync_dist=True, reduce_fx="max")
+            if isinstance(schedule := self.lr_schedulers(), Schedule) and (score := self.dev_score()) is not None:
+                schedule.observe(score)
+
+    def on_validation_end(self) -> None:
+        self._clock = time.monotonic()
+
+    def dev_score(self) -> float | None:
+        """Return the latest value of `monitor`, negated if lower is better, or `None` if it has not been logged."""
+        value = self.trainer.callback_metrics.get(self.monitor)
+        return None if value is None else float(value if self.mode == "max" else -value)
 
     def on_test_epoch_start(self) -> None:
-        self.evaluation.start(self)
-
-    def on_test_batch_start(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self.evaluation.enter_set(self, dataloader_idx)
+        self._metrics = {}
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self.validation_step(batch, batch_idx)
+        ParserModule.validation_step(self, batch, batch_idx, dataloader_idx)
 
     def on_test_epoch_end(self) -> None:
-        self.evaluation.log(self, "test", self.data_info.test_names)
+        self._log_metrics("test", self.data_info.test_names, len(self.trainer.num_test_batches))
 
-    def predict_step(self, batch: Any, batch_idx: int) -> list[Tree]:
+    def _log_metrics(self, prefix: str, names: list[str], loaders: int) -> None:
+        """Log each set's scores under its name, and their means under `prefix` unless a set has that name."""
+        if len(names) != loaders:
+            names = [f"{prefix}_{number}" for number in range(loaders)] if loaders > 1 else [prefix]
+        sets = {names[number]: self.compute_metrics(metrics) for number, metrics in self._metrics.items()}
+        keys = [key for key in next(iter(sets.values()), ()) if all(key in each for each in sets.values())]
+        means = {key: (sum if key == "sentences" else fmean)(each[key] for each in sets.values()) for key in keys}
+        for name, scores in ({prefix: means} | sets).items():
+            for key, value in scores.items():
+                # The metrics have already summed over the ranks, so the maximum is each rank's own value.
+                shown = f"val_{key}" == self.monitor
+                self.log(f"{name}_{key}", float(value), prog_bar=shown, sync_dist=True, reduce_fx="max")
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> list[Tree]:
         if not self.model.can(Ability.PARSE):
             raise InputError(f"this model predicts no trees: it is {self.network.summary}")
         trees: list[Tree] = self.model.trees(batch, self.network(batch))

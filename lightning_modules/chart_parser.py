@@ -20,7 +20,7 @@ class ChartParser(ParserModule):
         encoder: The transformer.
         head: The span and tag heads.
         factored_attention: Extra layers over the encoder; none by default.
-        optimizer: AdamW and its schedule.
+        optimizer: The optimiser and its schedule.
         decoder: How scores become trees. If unset, `cky`.
     """
 

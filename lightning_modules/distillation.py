@@ -40,7 +40,7 @@ class DistilledClassifier(ParserModule):
         feedforward: Also cut that copy's feed-forward layers down to this many units.
         gold_weight: The gold label's share of the target distribution, for sentences that have a tree.
         head: The span and tag heads, if the encoder has a `name`. The labels and tags are always the teacher's.
-        optimizer: AdamW and its schedule.
+        optimizer: The optimiser and its schedule.
         decoder: How scores become trees. If unset, `confident`.
     """
 
@@ -63,7 +63,6 @@ class DistilledClassifier(ParserModule):
         super().__init__(encoder=encoder, optimizer=optimizer, decoder=decoder, network_options={"head": head})
         if not 0 <= gold_weight <= 1 or (feedforward is not None and (feedforward < 1 or feedforward % LANES)):
             raise InputError(f"gold_weight must be from 0 to 1, and feedforward a positive multiple of {LANES}")
-        self.hparams["feedforward"] = feedforward
         self.teacher, self.feedforward, self.gold_weight = teacher, feedforward, gold_weight
 
     def new_model(self, trees: list[Tree]) -> SpanModel:
@@ -118,6 +117,11 @@ class DistilledClassifier(ParserModule):
         share = (gold != UNSEEN)[:, None] * self.gold_weight
         target = (taught.float().softmax(-1) * (1 - share)).scatter_add_(1, gold.clamp(min=0)[:, None], share)
         return F.cross_entropy(scores, target, reduction="sum")
+
+    def on_train_start(self) -> None:
+        # Load the teacher now, so that under DDP all ranks find any fault in it before one waits for another.
+        _ = self._teacher
+        super().on_train_start()
 
     def teardown(self, stage: str) -> None:
         # The teacher's compiled kernels cannot be pickled, and the next `fit` may be on another device.

@@ -14,7 +14,7 @@ class GradientDecoding(ParserModule):
         encoder: The transformer.
         head: The span and tag heads.
         gradient: How gradients become word vectors.
-        optimizer: AdamW and its schedule.
+        optimizer: The optimiser and its schedule.
         decoder: How scores become trees. If unset, `confident`.
     """
 

@@ -1,14 +1,9 @@
 """Language models to compare the generative RNNG with. They have its vocabulary, and count words as it does."""
 
-from typing import Any
-
-from torch import Tensor
-
 from chartless.errors import InputError
-from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.optimization import AdamOptions
 from chartless.lightning_modules.options import as_options
-from chartless.lightning_modules.word_modules import PerplexityEvaluation, predicted_words, word_loss, word_options
+from chartless.lightning_modules.word_modules import WordModule
 from chartless.models import Model
 from chartless.models.rnng.batch import WordBatch
 from chartless.models.rnng.kneser_ney import KneserNeyNetwork, NGramOptions
@@ -16,38 +11,24 @@ from chartless.models.rnng.lstm import LSTMNetwork, LSTMOptions
 from chartless.pcfg.grammar import Grammar
 
 
-class LSTMLanguageModel(ParserModule):
+class LSTMLanguageModel(WordModule):
     """An LSTM language model with dropout. It learns from the words of the training trees, and ignores their phrases.
 
     Args:
         network: The network's size and dropout.
         min_count: A word that occurs less often in training is replaced by an unknown-word class.
-        optimizer: AdamW and its schedule.
+        optimizer: The optimiser and its schedule.
     """
 
     network_type = LSTMNetwork
-    evaluation_type = PerplexityEvaluation
-    monitor, mode = "val_perplexity", "min"
-    prefers_fp32 = True
 
     def __init__(
         self, *, network: LSTMOptions = LSTMOptions(), min_count: int = 2, optimizer: AdamOptions = AdamOptions()
     ) -> None:
-        options = word_options(min_count, network=as_options(LSTMOptions, network))
-        super().__init__(encoder=None, optimizer=optimizer, decoder=None, network_options=options)
-
-    def forward(self, batch: Any) -> Any:
-        """Return the log-probability of each word and then of the sentence's end, `(sentences, longest + 1)`."""
-        return self.model.network(self.collate(batch).to(self.device))
-
-    def training_loss(self, batch: WordBatch) -> Tensor:
-        return word_loss(self, batch)
-
-    def loss_weight(self, batch: WordBatch) -> int:
-        return predicted_words(batch)
+        super().__init__(min_count=min_count, optimizer=optimizer, network=as_options(LSTMOptions, network))
 
 
-class KneserNey(ParserModule):
+class KneserNey(WordModule):
     """An interpolated Kneser-Ney n-gram model. `fit` counts the n-grams as it starts, validates once, and ends.
 
     Args:
@@ -58,27 +39,19 @@ class KneserNey(ParserModule):
     """
 
     network_type = KneserNeyNetwork
-    evaluation_type = PerplexityEvaluation
-    monitor, mode = "val_perplexity", "min"
-    prefers_fp32 = True
 
     def __init__(self, *, order: int = NGramOptions.order, subwords: int | None = None, min_count: int = 2) -> None:
-        options = word_options(min_count, **vars(NGramOptions(order=order, subwords=subwords)))
-        super().__init__(encoder=None, optimizer=None, decoder=None, network_options=options)
+        super().__init__(min_count=min_count, optimizer=None, **vars(NGramOptions(order=order, subwords=subwords)))
 
     def new_grammar_model(self, grammar: Grammar) -> Model:
         return self.blueprint.build(list(self.data_info.train_trees()), grammar)
 
-    def forward(self, batch: Any) -> Any:
-        """Return the log-probability of each word and then of the sentence's end, `(sentences, longest + 1)`."""
-        return self.model.network(self.collate(batch).to(self.device))
-
     def setup(self, stage: str) -> None:
-        super().setup(stage)
         if stage == "fit" and self.trainer.world_size > 1:
             raise InputError("KneserNey has no weights to train, and counts in one process; use --trainer.devices 1")
-        if stage == "fit" and self.holder.is_trained:
+        if stage == "fit" and self.is_trained:
             raise InputError("KneserNey counts its words only once, so it cannot be fine-tuned; fit a new one")
+        super().setup(stage)
 
     def training_step(self, batch: WordBatch, batch_idx: int) -> None:
         self.trainer.should_stop = True

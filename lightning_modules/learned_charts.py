@@ -24,7 +24,7 @@ class LearnedChart(ParserModule):
 
     Args:
         chart: Whether each span tries all its splits or a few.
-        optimizer: AdamW and its schedule. `lr` applies to the scores of the words, and `head_lr` to the rest.
+        optimizer: The optimiser and its schedule. `lr` applies to the scores of the words, and `head_lr` to the rest.
         decoder: How scores become trees. If unset, `cky`, or `confident` if `chart.splits` is set.
     """
 
@@ -58,7 +58,7 @@ class GrammarReader(ParserModule):
 
     Args:
         reader: The sizes of the vectors that the reader passes along the grammar's rules.
-        optimizer: AdamW and its schedule.
+        optimizer: The optimiser and its schedule.
         decoder: How scores become trees. If unset, `confident`.
     """
 

@@ -1,28 +1,34 @@
-"""AdamW, with the three learning-rate schedules of Khalighinejad et al. (Table 14) and a quadratic one."""
+"""The optimiser, and the three learning-rate schedules of Khalighinejad et al. (Table 14) with a quadratic one."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any, Literal
 
 import torch
-from pytorch_lightning import LightningModule
-from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import nn
+from torch.optim import Optimizer, lr_scheduler
 
-from chartless.errors import InputError, check_choice
+from chartless.errors import InputError, check_choice, first_line
+from chartless.inference.hardware import has_fast_bf16
 from chartless.lightning_modules.trainers import time_limit
+from chartless.models.muon import EMBEDDING_FACTOR, Muon, weight_roles
 
+Algorithm = Literal["adamw", "muon"]
 ScheduleName = Literal["plateau", "linear", "quadratic", "constant"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizerOptions:
-    """AdamW and its schedule. Every schedule starts with a linear warm-up.
+    """The optimiser and its schedule. Every schedule starts with a linear warm-up.
 
     Args:
+        algorithm: `muon` gives the matrices to Muon and the rest to AdamW. It often learns faster from scratch.
         lr: The encoder's peak learning rate.
         head_lr: The peak learning rate of all other weights. If unset, `lr`.
-        weight_decay: AdamW's weight decay. It is not applied to biases and normalisation layers.
+        weight_decay: The weight decay. It is not applied to biases and normalisation layers.
         betas: Adam's decay rates.
         schedule: What follows the warm-up. `plateau` (the paper's default) cuts the rate when the dev score stalls.
             `linear` falls to 0 at the last step or at `trainer.max_time`, and `quadratic` is the square of that.
@@ -32,6 +38,7 @@ class OptimizerOptions:
         plateau_patience: How many validations without a new best pass before a cut.
     """
 
+    algorithm: Algorithm = "adamw"
     lr: float = 5e-5
     head_lr: float | None = None
     weight_decay: float = 0.0
@@ -42,6 +49,7 @@ class OptimizerOptions:
     plateau_patience: int = 2
 
     def __post_init__(self) -> None:
+        check_choice("optimizer.algorithm", self.algorithm, Algorithm)
         check_choice("optimizer.schedule", self.schedule, ScheduleName)
         if min(self.lr, self.head_lr or 0, self.weight_decay, self.warmup_steps, self.plateau_patience) < 0:
             raise InputError("the optimizer's rates, weight decay, warm-up and patience cannot be negative")
@@ -55,40 +63,82 @@ class OptimizerOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class AdamOptions(OptimizerOptions):
-    """AdamW and its schedule, for a network that starts from scratch and has one rate."""
+    """The optimiser and its schedule, for a network that starts from scratch and has one rate."""
 
     lr: float = 1e-3
 
 
-def adamw(network: nn.Module, encoder: nn.Module, options: OptimizerOptions, *, fused: bool) -> torch.optim.AdamW:
-    """Return AdamW over the network's trainable weights, with `lr` for the encoder and `head_lr` for the rest."""
-    in_encoder = set(encoder.parameters())
-    head_lr = options.lr if options.head_lr is None else options.head_lr
+def new_optimizer(module: Any) -> dict[str, Any]:
+    """Return what `configure_optimizers` gives: the module's `torch_classes`, or else what its options describe."""
+    options, own, trainer = module.optimizer_options, module.torch_classes, module.trainer
+    if "optimizer" in own:
+        optimizer = _instantiate([each for each in module.parameters() if each.requires_grad], own["optimizer"])
+    else:
+        # With a fused optimiser, Lightning's mixed precision refuses to clip gradients.
+        fused = trainer.precision == "32-true" and module.device.type in ("cpu", "cuda")
+        optimizer = built_in_optimizer(module.network, options, fused=fused)
+    if "lr_scheduler" in own:
+        scheduler = _instantiate(optimizer, own["lr_scheduler"])
+        config = {"scheduler": scheduler, "interval": "epoch"}
+        if isinstance(scheduler, lr_scheduler.OneCycleLR | lr_scheduler.CyclicLR):
+            config["interval"] = "step"
+        elif isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
+            config |= {"monitor": scheduler.monitor, "frequency": trainer.check_val_every_n_epoch or 1}  # type: ignore[attr-defined]
+        return {"optimizer": optimizer, "lr_scheduler": config}
+    if own:
+        return {"optimizer": optimizer}
+    optimizer.register_load_state_dict_pre_hook(_keep_settings)
+    steps = trainer.estimated_stepping_batches if options.falls_to_zero else 0
+    schedule = Schedule(optimizer, options, steps, timed=time_limit(trainer) is not None)
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def _instantiate(first: Any, named: dict[str, Any]) -> Any:
+    try:
+        return resolve_name(named["class_path"])(first, **named.get("init_args", {}))
+    except (ValueError, TypeError) as error:
+        advice = "; use --model.optimizer.algorithm muon" if named["class_path"].endswith(".Muon") else ""
+        raise InputError(f"{named['class_path']} cannot be used like this: {first_line(error)}{advice}") from None
+
+
+def _keep_settings(optimizer: Optimizer, state: dict[str, Any]) -> None:
+    """Load only the moments from a checkpoint. Its settings would override a new weight decay, or another device's."""
+    groups = zip(optimizer.param_groups, state["param_groups"], strict=False)
+    state["param_groups"] = [now | {"params": stored["params"]} for now, stored in groups]
+
+
+def built_in_optimizer(network: nn.Module, options: OptimizerOptions, *, fused: bool) -> Optimizer:
+    """Return AdamW or Muon over the network's trainable weights, with `lr` for its encoder and `head_lr` for the rest."""
+    in_encoder = set(getattr(network, "encoder", network).parameters())
+    roles = weight_roles(network) if options.algorithm == "muon" else {}
     # Group the weights by role, even if the rates are equal, so that a checkpoint loads whatever the rates are.
-    groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
+    members: dict[tuple[bool, bool, str | None], list[nn.Parameter]] = {}
     for weight in network.parameters():
         if weight.requires_grad:
-            groups.setdefault((weight in in_encoder, weight.ndim > 1), []).append(weight)
-    settings = [
-        {"params": weights, "lr": options.lr if encodes else head_lr, "weight_decay": options.weight_decay * decays}
-        for (encodes, decays), weights in groups.items()
-    ]
-    # `fused=False` alone would select the slowest implementation, which loops over the weights.
-    return torch.optim.AdamW(settings, betas=options.betas, fused=fused, foreach=not fused)
+            members.setdefault((weight in in_encoder, weight.ndim > 1, roles.get(weight)), []).append(weight)
+    groups = []
+    for (encodes, decays, role), weights in members.items():
+        lr = options.lr if encodes or options.head_lr is None else options.head_lr
+        lr *= EMBEDDING_FACTOR if role == "embedding" else 1
+        groups.append({"params": weights, "lr": lr, "weight_decay": options.weight_decay * decays, "role": role})
+    # The `lr` that is logged is the first group's. `fused=False` alone would select the slowest implementation.
+    groups.sort(key=lambda group: group["role"] == "embedding")
+    settings: dict[str, Any] = {"betas": options.betas, "fused": fused, "foreach": not fused}
+    if options.algorithm == "adamw":
+        return torch.optim.AdamW(groups, **settings)
+    return Muon(groups, bf16=has_fast_bf16(next(network.parameters()).device), **settings)
 
 
-class Schedule(torch.optim.lr_scheduler.LRScheduler):
+class Schedule(lr_scheduler.LRScheduler):
     """Warm-up and decay in one scheduler, since torch's warm-ups silently undo `ReduceLROnPlateau`'s cuts.
 
     Attributes:
-        time_left: The fraction of the time limit that remains, which the caller keeps up to date. The rate is capped
-            at twice this fraction of its peak. So it reaches 0 when time runs out, and a fast run is not affected.
+        time_left: The fraction of the time limit that remains, which the caller keeps up to date. A falling rate is
+            capped at twice this fraction of its peak, so it reaches 0 in time, and a fast run is not affected.
     """
 
-    def __init__(
-        self, optimizer: torch.optim.Optimizer, options: OptimizerOptions, total_steps: float, *, timed: bool = False
-    ) -> None:
-        self._total_steps = total_steps if 0 <= total_steps < math.inf else None
+    def __init__(self, optimizer: Optimizer, options: OptimizerOptions, steps: float, *, timed: bool = False) -> None:
+        self._total_steps = steps if 0 <= steps < math.inf else None
         if options.falls_to_zero and self._total_steps is None and not timed:
             raise InputError(
                 f"the {options.schedule} schedule needs an end; set trainer.max_steps, max_epochs or max_time"
@@ -108,8 +158,9 @@ class Schedule(torch.optim.lr_scheduler.LRScheduler):
             factor = (self._total_steps - step) / max(1, self._total_steps - warmup)
         else:
             factor = self._scale
+        factor = max(0.0, min(factor, 2 * self.time_left)) if self._options.falls_to_zero else factor
         power = 2 if self._options.schedule == "quadratic" and step >= warmup else 1
-        return [peak * max(0.0, min(factor, 2 * self.time_left)) ** power for peak in self.base_lrs]
+        return [peak * factor**power for peak in self.base_lrs]
 
     def observe(self, score: float) -> None:
         """Take note of a validation score; higher is better."""
@@ -137,19 +188,17 @@ class Schedule(torch.optim.lr_scheduler.LRScheduler):
             group["lr"] = lr
 
 
-def new_optimizer(module: LightningModule, network: nn.Module, options: OptimizerOptions) -> OptimizerLRScheduler:
-    """Return AdamW and its schedule, in the form that `configure_optimizers` gives them to Lightning."""
-    optimizer = adamw(network, getattr(network, "encoder", network), options, fused=can_fuse(module))
-    steps = module.trainer.estimated_stepping_batches if options.falls_to_zero else 0
-    schedule = Schedule(optimizer, options, steps, timed=time_limit(module.trainer) is not None)
-    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-
-def can_fuse(module: LightningModule) -> bool:
-    """Tell whether AdamW's fused kernel can be used. With it, Lightning's mixed precision refuses to clip gradients."""
-    return module.trainer.precision == "32-true" and module.device.type in ("cpu", "cuda")
-
-
-def schedule_of(module: LightningModule) -> Schedule | None:
-    """Return the schedule that `new_optimizer` made, or `None` if the module has another or none."""
-    return schedule if isinstance(schedule := module.lr_schedulers(), Schedule) else None
+@contextmanager
+def tf32_products(module: Any) -> Iterator[None]:
+    """Let CUDA multiply fp32 matrices in TF32 if `module.allow_tf32` permits. A user's own setting in torch wins."""
+    allowed = module.trainer.precision != "32-true" if module.allow_tf32 is None else module.allow_tf32
+    matmul = torch.backends.cuda.matmul
+    if not allowed or matmul.fp32_precision != "none":
+        yield
+        return
+    # Setting `allow_tf32` sets the newer `fp32_precision` too. With only the newer set, reading the older one raises.
+    matmul.allow_tf32 = True
+    try:
+        yield
+    finally:
+        matmul.allow_tf32, matmul.fp32_precision = False, "none"

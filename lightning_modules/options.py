@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
 from typing import Any, TypeVar, cast
 
-from chartless.errors import InputError
 from chartless.models import Model
 from chartless.models.spans.encoders.hugging_face import (
     EncoderOptions,
@@ -14,7 +13,7 @@ from chartless.models.spans.encoders.hugging_face import (
     adjust_config,
     rebuild_encoder,
 )
-from chartless.models.spans.encoders.transformer import TransformerEncoder
+from chartless.models.spans.encoders.transformer import CopyGateLayer, TransformerEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -27,34 +26,23 @@ def as_options(kind: type[Options], value: Any) -> Options:
 
 
 def plain(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options with dictionaries for dataclasses, since a checkpoint loads safely only with plain values."""
-    return {
-        name: asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
-        for name, value in options.items()
-    }
+    """Return the options with dictionaries for dataclasses, and without objects that `weights_only` cannot load."""
+    values = {name: asdict(each) if is_dataclass(type(each)) else each for name, each in options.items()}
+    return {name: value for name, value in values.items() if _is_plain(value)}
 
 
-def check_unchanged(now: Mapping[str, Any], stored: Mapping[str, Any], overruled: Mapping[str, Any]) -> None:
-    """Refuse options that a checkpoint's network would silently ignore.
-
-    Args:
-        now: The module's options.
-        stored: The checkpoint's options.
-        overruled: For a fine-tuned run, its options before the saved model's shape replaced some. The run's config
-            repeats those on a resume, which does not count as a change.
-    """
-    current, first = _flattened(now), _flattened(overruled)
-    for name, value in _flattened(stored).items():
-        if not name.startswith(("optimizer.", "_")) and current.get(name, value) not in (value, first.get(name, value)):
-            raise InputError(f"model.{name} is {value} in the checkpoint, and cannot be changed")
+def _is_plain(value: Any) -> bool:
+    if type(value) in (dict, list, tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (str, int, float, bool)
 
 
 def with_shape_of(model: Model, options: Mapping[str, Any], module_type: type) -> dict[str, Any]:
     """Return a module's plain options with the model's shape in them. Warn of any choice that this overrules."""
     shape = {name: value for name, value in _shape(model).items() if name in options}
-    given, parameters = _flattened(options), inspect.signature(module_type).parameters
-    defaults = _flattened(plain({name: each.default for name, each in parameters.items()}))
-    for name, value in _flattened(shape).items():
+    given, parameters = flattened(options), inspect.signature(module_type).parameters
+    defaults = flattened(plain({name: each.default for name, each in parameters.items()}))
+    for name, value in flattened(shape).items():
         is_chosen = (given[name] or None) != (defaults.get(name, given[name]) or None)
         if is_chosen and given[name] != value:
             logger.warning("model.%s is %s in the saved model, so %s has no effect", name, value, given[name])
@@ -80,14 +68,16 @@ def _shape(model: Model) -> dict[str, Any]:
     shape = plain(own) if isinstance(own, dict) else {"network": asdict(own), **asdict(own)}
     if isinstance(encoder, TransformerEncoder):
         sizes = {name: value for name, value in asdict(encoder.options).items() if name != "freeze_embeddings"}
-        return shape | {"encoder": sizes} | asdict(encoder.wiring)
+        is_gated = issubclass(encoder.layer_type, CopyGateLayer)
+        return shape | {"encoder": sizes} | {"shared_layers": encoder.shared_layers, "copy_gate": is_gated}
     if isinstance(encoder, HuggingFaceEncoder):
         layers = encoder.transformer.config.num_hidden_layers
         return shape | {"encoder": {"name": model.provenance.encoder, "layers": layers}}
     return shape
 
 
-def _flattened(options: Mapping[str, Any]) -> dict[str, Any]:
+def flattened(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options under dotted names, such as `encoder.layers`."""
     nested = {group: values for group, values in options.items() if isinstance(values, dict)}
     flat = {f"{group}.{name}": value for group, values in nested.items() for name, value in values.items()}
     return flat | {name: value for name, value in options.items() if name not in nested}

@@ -1,40 +1,19 @@
 """Pretraining a transformer as a masked language model (Khalighinejad et al., appendix E)."""
 
 import math
-from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor
+from torchmetrics import MeanMetric
 
 from chartless.errors import InputError
-from chartless.lightning_modules.base import ParserModule
-from chartless.lightning_modules.evaluation import Evaluation
+from chartless.lightning_modules.base import Metrics, ParserModule
 from chartless.lightning_modules.optimization import OptimizerOptions
 from chartless.models import Model
 from chartless.models.spans import Batch
-from chartless.models.spans.encoders.transformer import TransformerOptions, Wiring
+from chartless.models.spans.encoders.transformer import TransformerOptions, built_in_encoder
 from chartless.models.spans.masked import MaskedNetwork
-
-
-class MaskedEvaluation(Evaluation):
-    """The perplexity of hidden words. The same words are hidden in every validation."""
-
-    def update(self, module: Any, batch: Batch) -> None:
-        # Hash each word's place in the data, so that the choice depends on neither the batch nor the rank.
-        # The multiplier is 2^32 divided by the golden ratio, which spreads the hashes evenly.
-        numbers = torch.tensor(batch.numbers, device=module.device)[batch.index.sentence]
-        draws = (numbers * 7_919 + batch.index.position) * 2_654_435_769 % 2**32
-        losses = module.word_losses(batch, (draws < module.mask_rate * 2**32).nonzero().squeeze(-1))
-        module.mean_loss.update(losses.sum() / max(1, len(losses)), len(losses))
-
-    def score(self, module: ParserModule) -> float:
-        return -float(module.mean_loss.compute().exp())
-
-    def finish(self, module: ParserModule) -> dict[str, float]:
-        loss = module.mean_loss.compute()
-        module.mean_loss.reset()
-        return {"perplexity": float(loss.exp()), "loss": float(loss)}
 
 
 class MaskedLanguageModel(ParserModule):
@@ -46,12 +25,10 @@ class MaskedLanguageModel(ParserModule):
             layers are shared only with `copy_gate`.
         copy_gate: Add the gate to the shared layer, to start `CopyGate`.
         mask_rate: The share of words to hide.
-        optimizer: AdamW and its schedule.
+        optimizer: The optimiser and its schedule.
     """
 
     network_type = MaskedNetwork
-    wiring: Wiring
-    evaluation_type = MaskedEvaluation
     monitor, mode = "val_perplexity", "min"
     prefers_fp32 = False
 
@@ -66,8 +43,10 @@ class MaskedLanguageModel(ParserModule):
     ) -> None:
         if not 0 < mask_rate <= 1:
             raise InputError(f"mask_rate must be above 0 and at most 1, not {mask_rate}")
-        self.wiring = Wiring(shared_layers=copy_gate if shared_layers is None else shared_layers, copy_gate=copy_gate)
-        options = {**asdict(self.wiring), "mask_rate": mask_rate}
+        layers = {"shared_layers": copy_gate if shared_layers is None else shared_layers, "copy_gate": copy_gate}
+        # A subclass may name an encoder of its own.
+        self.encoder_type = type(self).encoder_type or built_in_encoder(**layers)
+        options = {**layers, "mask_rate": mask_rate}
         super().__init__(encoder=encoder, optimizer=optimizer, decoder=None, network_options=options)
         self.mask_rate = mask_rate
 
@@ -78,7 +57,7 @@ class MaskedLanguageModel(ParserModule):
     def on_fit_start(self) -> None:
         super().on_fit_start()
         # The constructor does not check this, so that a stored run with these options still opens and resumes.
-        if self.wiring.copy_gate and not self.wiring.shared_layers and self.trainer.ckpt_path is None:
+        if self.hparams["copy_gate"] and not self.hparams["shared_layers"] and self.trainer.ckpt_path is None:
             raise InputError(
                 "no parser could start from this model: CopyGate shares its layers, so copy_gate needs shared_layers"
             )
@@ -95,6 +74,21 @@ class MaskedLanguageModel(ParserModule):
     def loss_weight(self, batch: Batch) -> int:
         """Return how many words are hidden."""
         return math.ceil(self.mask_rate * len(batch.word_positions))
+
+    def new_metrics(self) -> Metrics:
+        return {"loss": MeanMetric()}
+
+    def update_metrics(self, metrics: Metrics, batch: Batch) -> None:
+        # Hash each word's place in the data, so that every validation hides the same words, on any number of ranks.
+        # The multiplier is 2^32 divided by the golden ratio, which spreads the hashes evenly.
+        numbers = torch.tensor(batch.numbers or range(len(batch.sentences)), device=self.device)[batch.index.sentence]
+        draws = (numbers * 7_919 + batch.index.position) * 2_654_435_769 % 2**32
+        losses = self.word_losses(batch, (draws < self.mask_rate * 2**32).nonzero().squeeze(-1))
+        metrics["loss"].update(losses.sum() / max(1, len(losses)), len(losses))
+
+    def compute_metrics(self, metrics: Metrics) -> dict[str, Any]:
+        loss = metrics["loss"].compute()
+        return {"perplexity": loss.exp(), "loss": loss}
 
     def word_losses(self, batch: Batch, chosen: Tensor) -> Tensor:
         """Hide the chosen words, which are numbered across the batch, and return the cross-entropy of each."""

@@ -13,7 +13,7 @@ class SpanClassifier(ParserModule):
     Args:
         encoder: The transformer.
         head: The span and tag heads.
-        optimizer: AdamW and its schedule.
+        optimizer: The optimiser and its schedule.
         decoder: How scores become trees. If unset, `confident`.
     """
 

@@ -30,6 +30,12 @@ def is_validating_in_fit(trainer: Trainer) -> bool:
     return is_fitting(trainer) and not trainer.sanity_checking
 
 
+def is_ending(trainer: Trainer) -> bool:
+    """After a training batch, tell whether it was the last of this `fit`."""
+    ends_last_epoch = trainer.max_epochs == trainer.current_epoch + 1 and trainer.is_last_batch
+    return trainer.should_stop or ends_last_epoch or trainer.global_step == trainer.max_steps
+
+
 def callbacks_of(trainer: Trainer, kind: type[Kind]) -> list[Kind]:
     """Return the trainer's callbacks of a class, in the order in which they run."""
     return [each for each in trainer.callbacks if isinstance(each, kind)]  # type: ignore[attr-defined]

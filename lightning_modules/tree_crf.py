@@ -20,7 +20,7 @@ class TreeCRF(ParserModule):
     Args:
         encoder: The transformer.
         head: The bracket, label and tag heads. `head.width` is the hidden size of the first two.
-        optimizer: AdamW and its schedule.
+        optimizer: The optimiser and its schedule.
         decoder: How the spans' probabilities become trees. If unset, `cky`.
     """
 

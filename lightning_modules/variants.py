@@ -2,8 +2,8 @@
 
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.optimization import OptimizerOptions
-from chartless.models.spans import Decoder, HeadOptions
-from chartless.models.spans.encoders.transformer import TransformerOptions, Wiring
+from chartless.models.spans import Decoder, HeadOptions, SharedEncoder, TransformerEncoder
+from chartless.models.spans.encoders.transformer import CopyGateEncoder, TransformerOptions
 from chartless.models.spans.networks import ClassifierNetwork, GradientNetwork, GradientOptions
 
 _HEAD = HeadOptions(width=None)
@@ -11,17 +11,17 @@ _OPTIMIZER = OptimizerOptions(lr=1e-4, weight_decay=1e-3, schedule="constant", w
 
 
 class Transformer(ParserModule):
-    """A transformer trained from scratch to label every span.
+    """A transformer trained from scratch to label every span. A variant is a subclass with another `encoder_type`.
 
     Args:
         encoder: The transformer.
         head: The span and tag heads.
-        optimizer: AdamW and its schedule.
+        optimizer: The optimiser and its schedule.
         decoder: How scores become trees. If unset, `confident`.
     """
 
     network_type = ClassifierNetwork
-    wiring = Wiring()
+    encoder_type = TransformerEncoder
 
     def __init__(
         self,
@@ -34,52 +34,16 @@ class Transformer(ParserModule):
         super().__init__(encoder=encoder, optimizer=optimizer, decoder=decoder, network_options={"head": head})
 
 
-class SharedLayers(ParserModule):
-    """The paper's + SL: one layer runs at every depth, as in the Universal Transformer (Dehghani et al. 2018).
+class SharedLayers(Transformer):
+    """The paper's + SL: one layer runs at every depth, as in the Universal Transformer (Dehghani et al. 2018)."""
 
-    Args:
-        encoder: The transformer.
-        head: The span and tag heads.
-        optimizer: AdamW and its schedule.
-        decoder: How scores become trees. If unset, `confident`.
-    """
-
-    network_type = ClassifierNetwork
-    wiring = Wiring(shared_layers=True)
-
-    def __init__(
-        self,
-        *,
-        encoder: TransformerOptions = TransformerOptions(),
-        head: HeadOptions = _HEAD,
-        optimizer: OptimizerOptions = _OPTIMIZER,
-        decoder: Decoder | None = None,
-    ) -> None:
-        super().__init__(encoder=encoder, optimizer=optimizer, decoder=decoder, network_options={"head": head})
+    encoder_type = SharedEncoder
 
 
-class CopyGate(ParserModule):
-    """The paper's + SL + CG: a gate lets a word skip the shared layer (Neural Data Router, Csordás et al. 2021).
+class CopyGate(Transformer):
+    """The paper's + SL + CG: a gate lets a word skip the shared layer (Neural Data Router, Csordás et al. 2021)."""
 
-    Args:
-        encoder: The transformer.
-        head: The span and tag heads.
-        optimizer: AdamW and its schedule.
-        decoder: How scores become trees. If unset, `confident`.
-    """
-
-    network_type = ClassifierNetwork
-    wiring = Wiring(shared_layers=True, copy_gate=True)
-
-    def __init__(
-        self,
-        *,
-        encoder: TransformerOptions = TransformerOptions(),
-        head: HeadOptions = _HEAD,
-        optimizer: OptimizerOptions = _OPTIMIZER,
-        decoder: Decoder | None = None,
-    ) -> None:
-        super().__init__(encoder=encoder, optimizer=optimizer, decoder=decoder, network_options={"head": head})
+    encoder_type = CopyGateEncoder
 
 
 class SharedGradientDecoding(ParserModule):
@@ -89,12 +53,12 @@ class SharedGradientDecoding(ParserModule):
         encoder: The transformer.
         head: The span and tag heads.
         gradient: How gradients become word vectors.
-        optimizer: AdamW and its schedule.
+        optimizer: The optimiser and its schedule.
         decoder: How scores become trees. If unset, `confident`.
     """
 
     network_type = GradientNetwork
-    wiring = Wiring(shared_layers=True)
+    encoder_type = SharedEncoder
 
     def __init__(
         self,

@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from chartless import aliases
-
 if TYPE_CHECKING:
     from chartless.errors import InputError
     from chartless.experiments.summaries import summarize_runs
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
     from chartless.trees.reading import read_trees
     from chartless.trees.tree import Span, Tree
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Constraints",
     "HeadRules",
@@ -58,8 +56,6 @@ _HOMES = {
     "score_syntaxgym": "experiments.syntaxgym",
     "summarize_runs": "experiments.summaries",
 }
-
-aliases.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,16 +1,21 @@
 """A run's folder: the paths of its files, and the reading of those that other commands need. It imports no torch."""
 
 import json
+import logging
+import os
 import re
 from dataclasses import asdict, dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from chartless.errors import InputError, first_line
-from chartless.files import RUN_MODEL, Source, scan_lines, surviving_folder, write_text
+from chartless.files import RUN_MODEL, Source, replacing_file, scan_lines, surviving_folder, write_text
 from chartless.text.delimited import find_header, records
+
+logger = logging.getLogger(__name__)
 
 _RECORD_VERSION = 2
 _NUMBER_WITH_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
@@ -108,6 +113,18 @@ class Run:
             {name.strip(): _plain(cell) for name, cell in zip(names, row, strict=False) if name and cell.strip()}
             for row in rows
         ]
+
+
+def keep_earlier(path: Path) -> None:
+    """Copy a file that is about to be replaced to `earlier-N-NAME` beside it, with the first `N` that is free."""
+    content = path.read_bytes()
+    for copy in (path.with_name(f"earlier-{number}-{path.name}") for number in count(1)):
+        if not os.path.lexists(copy):
+            with replacing_file(copy) as file:
+                file.write(content)
+            logger.info("%s is being rewritten; its earlier version is kept as %s", path, copy.name)
+        if copy.is_file() and copy.read_bytes() == content:
+            return
 
 
 def _plain(cell: str) -> str:

@@ -1,6 +1,7 @@
 """EVALB's figures as a torchmetric."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -42,8 +43,7 @@ class SpanF1(CountingMetric):
         summary = Counts(*self.counts.tolist()).summary()
         return {key: torch.tensor(value, dtype=torch.float64) for key, value in summary.items()}
 
-    def finish(self) -> dict[str, float]:
-        """Return the figures that a parser logs, over all processes, and reset the metric."""
-        figures = self.compute()
-        self.reset()
-        return {name: float(figures[name]) for name in _LOGGED}
+
+def logged_scores(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of EVALB's scores that a parser logs."""
+    return {name: scores[name] for name in _LOGGED}

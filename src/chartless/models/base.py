@@ -28,7 +28,8 @@ Description = dict[str, Any]
 # Version 4 added learned charts and grammar readers.
 # Version 5 added the checksum, 8-bit weights, the selection of phrases and `head.capitals`.
 # Version 6 added the tree CRF, and new options of RNNGs and language models.
-FORMAT_VERSION = 6
+# Version 7 names the class of the package's own transformer, which may be a user's.
+FORMAT_VERSION = 7
 
 
 class Ability(Enum):
@@ -67,21 +68,19 @@ class Blueprint(NamedTuple):
         network_type: The network's class: one in `FAMILIES`, or a subclass. Any other is taken for a span network.
         options: The module's `network_options`.
         encoder: The encoder's options, if the network has an encoder to choose.
-        wiring: How the package's own transformer connects its layers, or `None` for a Hugging Face encoder.
+        encoder_type: The class of the package's own transformer, or `None` for a Hugging Face encoder.
         decoder: The default decoder of a span parser.
     """
 
     network_type: Any
     options: dict[str, Any]
     encoder: Any = None
-    wiring: Any = None
+    encoder_type: Any = None
     decoder: Any = None
 
     def build(self, trees: Sequence[Tree], grammar: "Grammar | None" = None) -> "Model":
         """Return an untrained model of the network's family. See `Model.from_data`."""
-        families = {each.network_type: each for each in FAMILIES.values()}
-        family = next((families[base] for base in self.network_type.__mro__ if base in families), FAMILIES["span"])
-        return family.model_type.from_data(self, trees, grammar)
+        return _nearest_family(self.network_type).model_type.from_data(self, trees, grammar)
 
 
 class Model:
@@ -247,7 +246,15 @@ _RNNG, _SEQUENCE = "rnng.model:RNNGModel", "rnng.model:SequenceModel"
 
 class _Registry(UserDict[str, Family]):
     def __setitem__(self, name: str, entry: Family | type) -> None:
-        super().__setitem__(name, entry if isinstance(entry, Family) else Family(_SPANS, entry))
+        if isinstance(entry, type) and name in self and isinstance(self[name].network, str):
+            raise InputError(f"the family {name!r} is chartless's own; give {entry.__name__} a family of another name")
+        super().__setitem__(name, entry if isinstance(entry, Family) else Family(_nearest_family(entry).model, entry))
+
+
+def _nearest_family(network_type: type) -> Family:
+    """Return the family of a network's class or of its nearest parent. Any other class is taken for a span network."""
+    families = {each.network_type: each for each in FAMILIES.values()}
+    return next((families[base] for base in network_type.__mro__ if base in families), FAMILIES["span"])
 
 
 _VARIANTS = ["variants:Transformer", "variants:SharedLayers", "variants:CopyGate"]
@@ -276,4 +283,4 @@ FAMILIES = _Registry(
         "kneser-ney": Family(_SEQUENCE, "rnng.kneser_ney:KneserNeyNetwork", ["language_models:KneserNey"]),
     }
 )
-"""Every family, by the name that saved models store. Add a span network with `FAMILIES[Mine.family] = Mine`."""
+"""Every family, by the name that saved models store. A subclass of `SpanNetwork` is added as it is defined."""

@@ -1,18 +1,14 @@
-"""The two objects that a LightningModule and its data hand each other. Neither knows anything else of the other.
-
-The data describes itself in a `DataInfo`, from which the module builds its vocabularies. The module then answers with
-a `BatchSpec`, by which the data makes its batches.
-"""
+"""What a LightningModule and a datamodule know of each other."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from chartless.pcfg.grammar import Grammar
 from chartless.trees.tree import Tree
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DataInfo:
     """What a module may know of its data. The trees are behind functions, so that a split is read only if it is needed.
 
@@ -23,8 +19,7 @@ class DataInfo:
         grammar: The grammar that the data is sampled from. A new model then takes its vocabularies from this instead.
         name: The known treebank that the training trees are from, for the model card.
         params: How trees are scored: `collins`, `spmrl` or a `.prm` file.
-        dev_names, test_names: For each evaluation loader, the prefix of its logged figures.
-        lines_to_predict: Counts the input lines of `predict`, including those that no batch holds.
+        dev_names, test_names: For each evaluation loader, the prefix of its logged metrics.
         predict_file: The file that `predict` reads, which its output must not replace.
         has_text: Some training sentences have no tree.
         has_many_grammars: Each training batch comes from a grammar of its own.
@@ -36,20 +31,11 @@ class DataInfo:
     grammar: Grammar | None = None
     name: str | None = None
     params: str = "collins"
-    dev_names: Sequence[str] = ("val",)
-    test_names: Sequence[str] = ("test",)
-    lines_to_predict: Callable[[], int] = int
+    dev_names: list[str] = field(default_factory=list)
+    test_names: list[str] = field(default_factory=list)
     predict_file: str | None = None
     has_text: bool = False
     has_many_grammars: bool = False
-
-
-class AnyCollator(Protocol):
-    def size(self, words: Sequence[str]) -> int:
-        """Return a sentence's share of a batch's budget."""
-
-    def __call__(self, sentences: Sequence[Sequence[str]], trees: Sequence[Tree] = ()) -> Any:
-        """Return the batch."""
 
 
 @dataclass
@@ -71,30 +57,12 @@ class RawCollator:
         return RawBatch(sentences, trees)
 
 
-@dataclass(frozen=True, kw_only=True)
-class BatchSpec:
-    """How a module wants its batches.
-
-    Attributes:
-        collator: Numbers the words and labels.
-        check_sentence: Raises `InputError` for a sentence that is beyond the model's limits.
-        rank, processes: Which share of the data this process gets.
-        pin_memory: Whether the batches go on to a GPU.
-    """
-
-    collator: AnyCollator
-    check_sentence: Callable[[Sequence[str]], None] | None = None
-    rank: int = 0
-    processes: int = 1
-    pin_memory: bool = False
-
-
 @runtime_checkable
 class DataSource(Protocol):
-    """A datamodule, or the sampler of one of its loaders."""
+    """One of the package's datamodules, or the sampler of one of its loaders."""
 
     def describe(self) -> DataInfo:
         """Return what a module may know of the data."""
 
-    def serve(self, spec: BatchSpec) -> None:
-        """Make batches in this way from now on."""
+    def connect(self, model: Any, trainer: Any, start: tuple[int, int]) -> None:
+        """Make batches for this model and this trainer's rank. Training begins at the epoch and batch `start`."""

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Literal, get_args
@@ -12,7 +12,7 @@ from chartless.files import read_lines, scan_lines
 from chartless.trees.cleaning import Dialect
 from chartless.trees.download import OPEN_TREEBANKS, fetch_split, masc_documents
 from chartless.trees.masc import read_masc
-from chartless.trees.paths import name_some, read_paths, treebank_files, visible_files
+from chartless.trees.paths import name_some, read_paths, treebank_files, visible_files, without
 from chartless.trees.reading import read_trees
 from chartless.trees.tree import Tree
 
@@ -44,6 +44,7 @@ def read_split(
     encoding: str | None = None,
     skip_bad: bool = False,
     keep_function_tags: bool = False,
+    exclude: Collection[Path] = (),
 ) -> Iterator[Tree]:
     """Stream one split of a known treebank. Only that split's files need to exist.
 
@@ -52,6 +53,7 @@ def read_split(
         root: A folder with a copy. Without one, `craft`, `icon` and `masc` are downloaded.
         skip_bad: Warn of each malformed tree and go on, as `read_trees` does.
         keep_function_tags: Keep labels such as `NP-SBJ`, as `read_trees` does.
+        exclude: The real paths of files to leave out.
     """
     check_choice("treebank", name, CorpusName)
     check_choice("split", split, Split)
@@ -68,7 +70,8 @@ def read_split(
     if layout == "unsplit":
         if split == "test":
             raise InputError(f"{folder} has no test split; name the test trees yourself")
-        return _held_out(read_paths([str(folder)], dialect=dialect, encoding=encoding, **options), folder, split)
+        trees = read_paths([str(folder)], dialect=dialect, encoding=encoding, exclude=exclude, **options)
+        return _held_out(trees, folder, split)
     files = _LAYOUTS[layout](folder, split)
     if not files:
         raise InputError(f"{folder}: found no {split} files; {_EXPECTED[layout]}")
@@ -81,6 +84,7 @@ def read_split(
         logger.warning("%s: the %s split lacks %d section(s), first %02d", folder, split, len(absent), min(absent))
     if missing := [path for path in files if not path.is_file()]:
         raise InputError(f"{folder}: the {split} split lacks {len(missing)} of {len(files)} files, first {missing[0]}")
+    files = without(files, exclude)
     if layout == "masc":
         return (tree for path in files for tree in read_masc(path, **options))
     return (
@@ -96,6 +100,13 @@ def has_split(name: CorpusName, root: str | None, split: Split) -> bool:
         return True
     layout = _recognise(folder := Path(root).expanduser())
     return bool(_named(folder, split)) if layout == "named" else (layout, split) != ("unsplit", "test")
+
+
+def local_files(name: CorpusName, root: str | None, split: Split) -> list[Path]:
+    """Return the files of a split of the treebank in `root`, or none if it has no files of its own there."""
+    folder = Path(root or "").expanduser()
+    layout = _LAYOUTS.get(_recognise(folder) if name == "auto" else name) if root else None
+    return layout(folder, split) if layout else []
 
 
 def _matching(folder: Path, pattern: re.Pattern[str]) -> list[tuple[re.Match[str], Path]]:

@@ -4,10 +4,11 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import TypeVar
 
 from chartless.errors import InputError
 from chartless.files import STDIN, Source, is_own_output, scan_lines
@@ -16,6 +17,8 @@ from chartless.trees.reading import read_trees
 from chartless.trees.tree import Tree
 
 logger = logging.getLogger(__name__)
+
+AnyPath = TypeVar("AnyPath", bound=Source)
 
 _TREE_SUFFIXES = frozenset({".fid", ".gld", ".mrg", ".prd", ".psd", ".ptb", ".tree", ".trees"})
 _DOCUMENT_OR_BACKUP = re.compile(
@@ -41,13 +44,21 @@ def read_paths(
     encoding: str | None = None,
     skip_bad: bool = False,
     keep_function_tags: bool = False,
+    exclude: Collection[Path] = (),
 ) -> Iterator[Tree]:
-    """Stream the cleaned trees of files, folders and globs; `-` is standard input."""
+    """Stream the cleaned trees of files, folders and globs, but not of the files `exclude`. `-` is standard input."""
     files: list[Source] = [file for pattern in patterns for file in ([STDIN] if pattern == STDIN else expand(pattern))]
     read = partial(
         read_trees, dialect=dialect, encoding=encoding, skip_bad=skip_bad, keep_function_tags=keep_function_tags
     )
-    return chain.from_iterable(map(read, files))
+    return chain.from_iterable(map(read, without(files, exclude)))
+
+
+def without(files: Sequence[AnyPath], held_out: Collection[Path]) -> list[AnyPath]:
+    """Leave the files of a dev or test split, which are given by their real paths, out of the training files."""
+    if left_out := [Path(file) for file in files if Path(file).resolve() in held_out]:
+        logger.info("left out of training, because they are dev or test files: %s", name_some(left_out))
+    return [file for file in files if Path(file) not in left_out]
 
 
 def expand(pattern: str) -> list[Path]:

@@ -6,34 +6,29 @@ import sys
 import warnings
 from contextlib import redirect_stdout
 
-from chartless.commands.fit.runs import complete_arguments
-from chartless.commands.fit.sources import with_data_class
+from chartless.commands.fit.arguments import Arguments
 from chartless.errors import InputError
 
 # Warnings from Lightning that do not apply to these modules and datamodules.
 _NOISE = (
-    ".*args parameter is intended to run from within Python",
     ".*configure_optimizers` returned `None`",
     ".*`training_step` returned `None`",
-    ".*`parameters` is an empty generator",
     ".*does not have many workers",
     ".*is smaller than the logging interval",
-    ".*It is recommended to use `self.log.*sync_dist=True",
-    ".*resuming from a checkpoint that ended before the epoch ended",
     ".*callbacks used to create the checkpoint need to be provided",
-    ".*Total length of `(list|DataLoader)` across ranks is zero",
+    ".*Total length of `(list|DataLoader|BatchLoader)` across ranks is zero",
     ".*isinstance\\(treespec, LeafSpec\\)",
 )
 
 
 def main(command: str, arguments: list[str]) -> int:
-    arguments = with_data_class(complete_arguments(command, arguments))
+    completed = Arguments(command, arguments)
     from lightning_fabric.utilities.exceptions import MisconfigurationException
 
-    from chartless.callbacks.interruption import Stopped
+    from chartless.callbacks.preemption import Stopped, requeue
     from chartless.commands.fit.launchers import is_first_on_its_node
     from chartless.commands.fit.lightning_cli import ChartlessCLI
-    from chartless.processes import SharedError
+    from chartless.distributed import SharedError
 
     results, level = sys.stdout, logging.getLogger("chartless").level
     # Lightning draws its progress bar and summaries on standard output, which is for results.
@@ -45,8 +40,11 @@ def main(command: str, arguments: list[str]) -> int:
         if not is_first_on_its_node():
             logging.getLogger("chartless").setLevel(logging.CRITICAL)
         try:
-            return ChartlessCLI([command, *arguments], results).status
-        except (SharedError, Stopped):
+            return ChartlessCLI(completed, results).status
+        except (SharedError, Stopped) as stop:
+            # By now the W&B run is closed. That must come first, because requeueing ends the job's processes.
+            if isinstance(stop, Stopped) and stop.requeues:
+                requeue()
             # Only the node's first process fails. If another did, the launcher would kill the first too early.
             if is_first_on_its_node():
                 raise

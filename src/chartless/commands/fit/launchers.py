@@ -4,8 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from lightning_fabric.plugins.environments.cluster_environment import ClusterEnvironment
-from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 
 from chartless.errors import InputError
 
@@ -48,6 +47,9 @@ def follow_launcher(trainer: dict[str, Any]) -> None:
         elif len(chosen) != layout.devices:
             raise InputError(f"trainer.devices lists {len(chosen)}, but each node has {layout.devices} process(es)")
         trainer["num_nodes"] = layout.nodes
+        if "TORCHELASTIC_RUN_ID" not in os.environ:
+            # Under salloc, Lightning would not look for SLURM by itself, and every task would be rank 0.
+            trainer["plugins"] = [*plugins, SLURMEnvironment(auto_requeue=False)]
     elif "SLURM_NTASKS" in os.environ:
         # Without srun, Lightning would wait for tasks that never start. This plugin makes it start them itself.
         trainer["plugins"] = [*plugins, LightningEnvironment()]

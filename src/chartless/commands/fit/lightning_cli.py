@@ -1,37 +1,46 @@
 """LightningCLI, with a folder for each run and defaults that suit these models."""
 
 import json
-from collections.abc import Callable
+import logging
+import os
+import re
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
+import yaml
 from jsonargparse import SUPPRESS, ArgumentError
 from pytorch_lightning import LightningDataModule, Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
-from pytorch_lightning.plugins.io import TorchCheckpointIO
-from pytorch_lightning.utilities import rank_zero_only
+from pytorch_lightning.loggers import WandbLogger
+from torch.optim import Optimizer
 
-from chartless import private_apis
-from chartless.callbacks.config import log_config
-from chartless.callbacks.record import RunRecord
-from chartless.callbacks.wandb_runs import WandbOptions
-from chartless.commands.fit.assembly import Assembly
-from chartless.commands.fit.claims import progress_of
-from chartless.commands.fit.config_parser import ConfigParser, cause_of
-from chartless.commands.fit.runs import Run, new_run_folder
-from chartless.commands.fit.sources import flags_of, gives_source, keep_last_source, make_paths_absolute
-from chartless.commands.fit.starting import ReadCheckpoint, init_flag, original_init, resumed_checkpoint
+from chartless.callbacks import CKYBenchmark, PredictionWriter, TreeTables
+from chartless.callbacks.metrics_file import MetricsFile
+from chartless.callbacks.preemption import Preemption, Stopped
+from chartless.callbacks.run_files import RunFiles
+from chartless.callbacks.wandb_runs import WandbOptions, run_arguments, tracked
+from chartless.commands.fit.arguments import SOURCES, Arguments
+from chartless.commands.fit.config_parser import ConfigParser, cause_of, make_paths_absolute
+from chartless.commands.fit.folder import checkpoint_to_resume, claimed, is_run
 from chartless.commands.fit.summary import conclude
-from chartless.commands.fit.supervision import supervised
-from chartless.datamodules import PCFGDataModule, TreebankDataModule
-from chartless.errors import InputError
-from chartless.lightning_modules.base import ParserModule
-from chartless.lightning_modules.span_classifier import SpanClassifier
-from chartless.lightning_modules.trainers import refuse_sharding
-from chartless.models import FAMILIES
-from chartless.models.base import Model
-from chartless.models.locations import MANIFEST
-from chartless.models.storage import load_model
+from chartless.commands.fit.trainer import fit_callbacks, listed, new_trainer
+from chartless.configs.reading import flat_settings
+from chartless.datamodules import PCFGDataModule
+from chartless.distributed import SharedError
+from chartless.errors import InputError, first_line
+from chartless.experiments.speed.report import PLOT, TABLE
+from chartless.lightning_modules import ParserModule, SpanClassifier
+from chartless.lightning_modules.trainers import callbacks_of, refuse_sharding
+from chartless.models import FAMILIES, Model
+from chartless.models.descriptions import described_model
+from chartless.models.storage import CHECKPOINT_KEY, load_model, read_checkpoint
+from chartless.user_code import import_user_modules
+
+logger = logging.getLogger(__name__)
 
 _TRAINER_DEFAULTS = {
     # Gradient decoding differentiates in evaluation too, and the datamodules shard the data themselves.
@@ -40,7 +49,7 @@ _TRAINER_DEFAULTS = {
     "devices": 1,
     "max_epochs": 100,
     "num_sanity_val_steps": 0,
-    # `ConfigWriter` gives the loggers the whole configuration instead.
+    # `RunFiles` gives the loggers the whole configuration instead.
     "enable_autolog_hparams": False,
 }
 _DESCRIPTIONS = {
@@ -56,10 +65,9 @@ class ChartlessCLI(LightningCLI):
 
     model: ParserModule
 
-    def __init__(self, arguments: list[str], results: TextIO) -> None:
-        self.arguments = arguments
-        self.results = results
-        self.status = 0
+    def __init__(self, arguments: Arguments, results: TextIO) -> None:
+        self.arguments, self.command, self.run = arguments, arguments.command, arguments.run
+        self.results, self.status = results, 0
         super().__init__(
             ParserModule,
             LightningDataModule,
@@ -68,202 +76,246 @@ class ChartlessCLI(LightningCLI):
             save_config_callback=None,
             trainer_defaults=_TRAINER_DEFAULTS,
             seed_everything_default=0,
-            parser_kwargs={
-                "prog": "chartless",
-                "exit_on_error": False,
-                arguments[0]: {"description": _DESCRIPTIONS[arguments[0]], "exit_on_error": False},
-            },
+            parser_kwargs={"prog": f"chartless {self.command}", "description": _DESCRIPTIONS[self.command]},
             parser_class=ConfigParser,
+            # Lightning would build the optimiser before the network exists.
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
-            args=arguments,
+            run=False,
         )
-
-    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
-        # Building the other three commands' parsers would only cost time.
-        command = self.arguments[0]
-        return {command: LightningCLI.subcommands()[command] | {"verbose", "return_predictions", "weights_only"}}
+        {"fit": self.fit, "predict": self.predict}.get(self.command, self.score)()
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        self.command_parser = parser
-        parser.add_argument(
-            "--output", type=str | None, metavar="RUN", help="The run's folder. If unset, a new one in runs/."
-        )
-        if self.arguments[0] == "fit":
-            parser.add_argument(
-                "--resume", action="store_true", help="Resume from RUN's last checkpoint, if it has one."
-            )
-        # The other commands hide `--init`, but must accept it because a run's config has the key.
-        fine_tunes = "Fine-tune this saved model: start from its weights and shape, with a new optimiser."
-        parser.add_argument(
-            "--init", type=str | None, metavar="MODEL", help=fine_tunes if self.arguments[0] == "fit" else SUPPRESS
-        )
-        parser.add_argument(
-            "--patience", type=int | None, default=15, help="Stop after this many validations with no better dev score."
-        )
-        parser.add_argument(
-            "--checkpoint_minutes", type=float | None, default=30.0, help="The longest time between two checkpoints."
-        )
+        def add(flag: str, text: str, *, only_fit: bool = True, **options: Any) -> None:
+            # The other commands hide the options of `fit`, but must accept them because a run's config has them.
+            parser.add_argument(flag, help=SUPPRESS if only_fit and self.command != "fit" else text, **options)
+
+        add("--output", "The run's folder. If unset, a new one in runs/.", only_fit=False, type=str | None)
+        add("--ckpt_path", "A checkpoint to go on from, or to evaluate.", only_fit=False, type=str | None)
+        add("--resume", "Resume from the run's last checkpoint, if it has one.", action="store_true")
+        add("--init", "Fine-tune this saved model: start from its weights, with a new optimiser.", type=str | None)
+        add("--patience", "Stop after this many validations with no better dev score.", type=int | None, default=15)
+        add("--checkpoint_minutes", "The longest time between two checkpoints.", type=float | None, default=30.0)
         parser.add_argument("--wandb", type=WandbOptions, default=WandbOptions())
+        parser.add_optimizer_args((Optimizer,))
+        parser.add_lr_scheduler_args()
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        """Parse the arguments, and find the run's folder and the weights to start from."""
-        # The saved model's class must be known first, or flags that only that class has would be refused.
-        self._parse_for_init(init_flag(self.arguments))
-        self.run = Run(Path(self.settings.output or new_run_folder()))
-        self.progress = progress_of(self.run)
-        self._find_weights()
-        if self.loaded is not None and not flags_of(self.arguments) & {"--model", "--model.class_path", "--config"}:
-            self._parse(_module_for(self.loaded))
-        elif self.loaded is None and self.settings.init and self.settings.init != self.init_source:
-            self._parse_for_init(self.settings.init)
-        if self.arguments[0] == "fit":
-            self._check_output()
-            self._record_init()
-        # Hide the checkpoint from LightningCLI for now. It would let the checkpoint's hyperparameters override the
-        # command line, and import any class that the checkpoint names.
-        self.settings.ckpt_path = None
-
-    def _parse_for_init(self, source: str | None) -> None:
-        """Load the model to fine-tune, if there is one, and parse with its module as the default `--model`."""
-        self.init_source, self.init_model = source, load_model(source) if source else None
-        self._parse(_module_for(self.init_model) if self.init_model else SpanClassifier)
-
-    def _parse(self, default_module: type) -> None:
-        # Give the default classes as flags. As parser defaults, their options would carry over to another class.
-        classes = (f"--model={_class_path(default_module)}", f"--data={_class_path(TreebankDataModule)}")
+        """Find the weights to start from, whose module is the default `--model`, and then parse."""
+        arguments, given = self.arguments, self.arguments.given
+        if "." in (name := str(arguments.setting("model.class_path"))):
+            import_user_modules([name.rpartition(".")[0]])
+        if arguments.resume and not arguments.output:
+            raise InputError("there is nothing to resume; name the run as --output")
+        self.checkpoint: str | None = given.get("ckpt_path")
+        if self.command == "fit" and arguments.resume:
+            self.checkpoint = checkpoint_to_resume(self.run, arguments.setting("ckpt_path"))
+        self.init = arguments.setting("init") if self.command == "fit" and not self.checkpoint else None
+        self.loaded, self.position = self._load()
+        modules = FAMILIES[self.loaded.family].module_types if self.loaded else ()
+        default = next((each for each in modules if self.loaded and each.accepts(self.loaded)), SpanClassifier)
+        words = arguments.completed(f"{default.__module__}.{default.__name__}")
         try:
-            self.config = self.parser.parse_args([self.arguments[0], *classes, *self.arguments[1:]])
+            self.config = parser.parse_args(words)
         except ArgumentError as error:
-            raise InputError(f"{cause_of(error)}\nSee chartless {self.arguments[0]} --help.") from None
-        self.settings = self.config[self.arguments[0]]
-
-    def _find_weights(self) -> None:
-        """Read the checkpoint to start from, if any. Without one, the commands that evaluate load the run's model."""
-        checkpoint = self.settings.ckpt_path
-        if checkpoint and init_flag(self.arguments):
+            raise InputError(f"{cause_of(error, self._known_keys(words))}\nSee {parser.prog} --help.") from None
+        if self.command == "fit" and self.config.init and given.get("ckpt_path") and "init" in arguments.flags:
             raise InputError("--init starts a new optimiser and --ckpt_path goes on with an old one; give one of them")
-        if self.settings.get("resume"):
-            if not self.settings.output:
-                raise InputError("there is nothing to resume; name the run as --output")
-            checkpoint = resumed_checkpoint(self.run, checkpoint)
-        self.checkpoint = ReadCheckpoint(str(checkpoint)) if checkpoint else None
-        self.loaded: Model | None = self.checkpoint.model if self.checkpoint else None
-        if self.loaded is None and self.arguments[0] != "fit":
-            if not self.settings.output:
-                raise InputError("give a run as --output, or a checkpoint as --ckpt_path")
-            self.loaded = load_model(self.run.folder)
 
-    def _check_output(self) -> None:
-        if not self.settings.resume and self.run.has_results():
-            raise InputError(f"{self.run.folder} already holds a run; go on with --resume, or choose another --output")
-        # Loading such a folder would always give the model that is already there, and never the run's.
-        if (self.run.folder / MANIFEST).is_file() and not self.run.checkpoint.is_file():
-            raise InputError(f"{self.run.folder} is a saved model, so it cannot hold a run; choose another --output")
+    def _load(self) -> tuple[Model | None, dict[str, int]]:
+        """Return the model to start from, if any, and the step and epoch that it is from."""
+        if self.checkpoint:
+            try:
+                state = read_checkpoint(Path(self.checkpoint), mmap=True)
+                position = {"step": max(0, state.get("global_step", 0) - 1), "epoch": state.get("epoch", 0)}
+                return described_model(state[CHECKPOINT_KEY]), position
+            except Exception as error:  # torch.load fails in many ways on a damaged file
+                raise InputError(f"cannot load the checkpoint {self.checkpoint}: {first_line(error)}") from None
+        if self.command == "fit":
+            return load_model(self.init) if self.init else None, {}
+        if not self.arguments.output:
+            raise InputError("give a run as --output, or a checkpoint as --ckpt_path")
+        return load_model(self.run.folder), self.run.read_record().model
 
-    def _record_init(self) -> None:
-        """Have the run's config name the model that it really starts from, whatever a later config or flag says."""
-        if self.run.checkpoint.is_file():
-            self.settings.init = original_init(self.run, self.settings.init)
-        elif self.init_source:
-            self.settings.init = self.init_source
+    def _known_keys(self, words: list[str]) -> list[str]:
+        """Return the names of all the options of the classes that the arguments name."""
+        classes = [f"--{key}={name}" for key in ("model", "data") if (name := self.arguments.setting(f"{key}.class_path"))]
+        with suppress(ArgumentError):
+            defaults = self.parser.parse_args([*words[:2], *classes, *(w for w in words if w.startswith("--data="))])
+            return list(flat_settings(yaml.safe_load(self.parser.dump(defaults, skip_none=False))))
+        return []
 
     def before_instantiate_classes(self) -> None:
-        self.settings.ckpt_path = self.checkpoint.path if self.checkpoint else None
-        keep_last_source(self.settings.data.init_args, self.arguments)
-        make_paths_absolute(self.settings)
-        # An existing run goes on with its own copy of the grammar, whatever became of the original.
-        data, starts = self.settings.data.init_args, self.subcommand == "fit" and not self.settings.resume
-        is_own = "grammar" in data and not starts and not gives_source(self.arguments, besides=self.run.config)
-        if is_own and self.run.grammar.is_file():
+        """Settle the settings, and note them for `config.yaml`. Only then put in the run's own copies of files."""
+        config, arguments = self.config, self.arguments
+        data, model = config.data.init_args, config.model.init_args
+        for key in (key.removeprefix("data.") for key in arguments.replaced_sources()):
+            if key in data:
+                data[key] = None
+        if self.command == "fit":
+            self._keep_start()
+        make_paths_absolute(config)
+        refuse_sharding(getattr(config.trainer.strategy, "class_path", config.trainer.strategy))
+        recorded = config.clone()
+        for key in ("output", "resume"):
+            recorded.pop(key, None)
+        self.config_text = self.parser.dump(recorded, skip_none=False)
+
+        if "grammar" in data and arguments.stored and self.run.grammar.is_file() and not SOURCES & {*arguments.given}:
             data.grammar = str(self.run.grammar.absolute())
-        # It also keeps the copy of the proposal that is saved inside its model.
-        if getattr(self.loaded, "proposal", None) and "--model.proposal" not in flags_of(self.arguments):
-            self.settings.model.init_args.proposal = None
-        strategy = self.settings.trainer.strategy
-        refuse_sharding(getattr(strategy, "class_path", strategy))
-        if self.settings.trainer.overfit_batches:
-            raise InputError(
-                "trainer.overfit_batches is not supported; give the same few trees as --data.train and --data.dev"
-            )
+        if getattr(self.loaded, "proposal", None) and not self.init and "model.proposal" not in arguments.flags:
+            model.proposal = None
+        # A plain `WandbLogger` of the user's is started later, like the built-in one, and takes its place.
+        self.wandb_arguments = run_arguments(WandbOptions(**config.wandb), self.run.folder)
+        for own in list(loggers := listed(config.trainer.logger)):
+            if getattr(own, "class_path", "") == "pytorch_lightning.loggers.WandbLogger":
+                self.wandb_arguments = own.init_args.as_dict() | own.get("dict_kwargs", {})
+                config.trainer.logger = [each for each in loggers if each is not own]
+
+    def _keep_start(self) -> None:
+        """Record what the run really started from, and refuse a new seed, which a resume could not apply."""
+        config, stored = self.config, self.arguments.stored
+        if self.checkpoint != str(self.run.checkpoint) or not stored:
+            config.init = self.init
+            return
+        if config.init and stored.get("init") not in (config.init, os.path.abspath(os.path.expanduser(config.init))):
+            logger.warning("%s goes on from its own checkpoint, so --init %s has no effect", self.run.folder, config.init)
+        config.init, config.ckpt_path = stored.get("init"), stored.get("ckpt_path")
+        if self.arguments.setting("seed_everything") in (True, "true"):
+            config.seed_everything = stored["seed_everything"]
+        if config.seed_everything != (seed := stored.get("seed_everything", config.seed_everything)):
+            raise InputError(f"seed_everything is {seed} in this run, and a resume cannot change it")
 
     def instantiate_classes(self) -> None:
         try:
             super().instantiate_classes()
         except (ValueError, ArgumentError) as error:
             raise InputError(str(error)) from None
+        own = {key: self.config[key].as_dict() for key in ("optimizer", "lr_scheduler") if self.config.get(key)}
+        self.model.torch_classes = own
         if self.loaded is not None:
-            self.model.adopt(self.loaded)
-        elif self.init_model is not None:
-            self.model.start_from(self.init_model)
-        if self.subcommand == "fit" and isinstance(self.datamodule, PCFGDataModule):
-            self._check_grammar(self.datamodule)
-
-    def _check_grammar(self, data: PCFGDataModule) -> None:
-        """Refuse a folder whose `grammar.pcfg` is another grammar. That file may be the user's own."""
-        if self.run.grammar.exists() and not data.uses(self.run.grammar):
+            (self.model.start_from if self.init else self.model.adopt)(self.loaded)
+        is_other = isinstance(self.datamodule, PCFGDataModule) and self.run.grammar.exists()
+        if self.command == "fit" and is_other and not self.datamodule.uses(self.run.grammar):
             raise InputError(f"{self.run.grammar} is not the data's grammar; choose another --output")
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        command, saved = self.arguments[0], self.settings.clone()
-        for key in ("output", "resume", "ckpt_path"):
-            saved.pop(key, None)
-        self.assembly = Assembly(
-            command=command,
-            settings=self.config_init[command],
-            config=self.command_parser.dump(saved, skip_none=False),
-            module=self.model,
-            run=self.run,
-            record=RunRecord() if command == "fit" and not self.settings.resume else RunRecord.read(self.run.record),
-            results=self.results,
-        )
-        trainer = self.assembly.trainer()
-        if self.checkpoint is not None and type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
-            trainer.strategy.checkpoint_io = self.checkpoint
+        settings = self.config_init
+        # A fast_dev_run leaves nothing behind, so that the real run can follow it into the same folder.
+        keeps_run = self.command == "fit" and not settings.trainer.fast_dev_run
+        ours = fit_callbacks(settings, self.model, self.run, self.config_text) if keeps_run else [Preemption()]
+        trainer = new_trainer(dict(settings.trainer), ours, self.model, self.run)
+        self.logs = settings.trainer.logger is not False and trainer.is_global_zero
+        if any(isinstance(each, WandbLogger) for each in trainer.loggers):
+            self.wandb_arguments = None
         return trainer
 
-    def fit(self, **arguments: Any) -> None:
-        with supervised(self.trainer, self.assembly, self.progress):
-            export = self.assembly.export if self.trainer.is_global_zero else None
-            self.trainer.fit(**arguments, weights_only=True)
-            if export:
-                conclude(self.run, self.trainer, export, self.results)
+    # The commands
 
-    def validate(self, **arguments: Any) -> None:
-        self._score(self.trainer.validate, arguments)
+    def fit(self) -> None:
+        trainer, run = self.trainer, self.run
+        files = next(iter(callbacks_of(trainer, RunFiles)), None)
+        reports = [Path(trainer.default_root_dir, name) for name in (TABLE, PLOT) if callbacks_of(trainer, CKYBenchmark)]
+        with ExitStack() as stack:
+            try:
+                if files and trainer.is_global_zero:
+                    stack.enter_context(claimed(run, resume=self.arguments.resume, reports=reports))
+                    if self.arguments.resume:
+                        files.record = run.read_record()
+                        # Another fit may have saved a checkpoint before this one had the lock.
+                        if run.checkpoint.is_file() and self.checkpoint != str(run.checkpoint):
+                            raise InputError(f"another training wrote to {run.folder} just now; try again")
+                    if self.logs:
+                        loggers = stack.enter_context(self._loggers(files.record.wandb))
+                        trainer.loggers = [*loggers, *trainer.loggers]
+            except InputError as error:
+                if trainer.world_size == 1 or files is None:
+                    raise
+                files.refusal = str(error)
+            self._call(trainer.fit)
+            if files and trainer.is_global_zero:
+                conclude(run, trainer, files.export, self.results)
 
-    def test(self, **arguments: Any) -> None:
-        self._score(self.trainer.test, arguments)
+    def score(self) -> None:
+        """Run `validate` or `test`, print the scores, and add them to the run at the step that its model is from."""
+        trainer, run = self.trainer, self.run
+        own, trainer.loggers = trainer.loggers, []
+        # With several sets, Lightning repeats all the scores for each.
+        rows = self._call(getattr(trainer, self.command), verbose=False)
+        scores = {name: value for row in rows for name, value in row.items()}
+        if trainer.is_global_zero:
+            rounded = {name: round(value, 4 if "delta_lp" in name else 2) for name, value in scores.items()}
+            print(json.dumps(rounded), file=self.results)
+        if not (self.logs and self.arguments.output):
+            return
+        if not is_run(run):
+            logger.warning("%s is not a run, so the scores are not added to it", run.folder)
+            return
+        changes = self._changes(step := self.position.get("step", 0))
+        row = {name + changes: value for name, value in scores.items()}
+        # Two processes must not write to one W&B run, so the scores of a run that is still training go to a new one.
+        earlier = record.wandb if (record := run.read_record()).finished is not False else {}
+        with self._loggers(earlier) as loggers:
+            for each in (*loggers, *own):
+                each.log_metrics(row | {"epoch": self.position.get("epoch", 0)}, step)
+                each.finalize("success")
+                if isinstance(each, WandbLogger) and not changes:
+                    split = "test" if self.command == "test" else "dev"
+                    TreeTables(self.config.wandb.trees).draw(each, self.model.eval(), split, step)
 
-    def predict(self, **arguments: Any) -> None:
-        with supervised(self.trainer, self.assembly, self.progress):
-            self.datamodule.trainer = self.trainer
-            self.model.build(self.datamodule)
-            # Read the input now, so that this process knows of faulty lines even if only spawned processes predict.
-            _ = self.datamodule.sentences
-            with self.assembly.predictions(self.trainer):
-                self.trainer.predict(**arguments, return_predictions=False, weights_only=True)
-        self.status = 1 if self.datamodule.unparsable_lines and self.trainer.is_global_zero else 0
+    def _changes(self, step: int) -> str:
+        """Return what sets these scores apart from the run's own, such as `[data.dev=other.trees]`, or nothing."""
+        now, stored = flat_settings(yaml.safe_load(self.config_text)), self.arguments.stored
+        prefix, split, other = ("val", "dev", "test") if self.command == "validate" else ("test", "test", "dev")
+        matters = r"data\.|model\.|trainer\.(limit_|precision)|ckpt_path"
+        neutral = rf"data\.({other}|predict|num_workers|\w*batch_tokens|longer_tests)|\w+\.(optimizer|class_path)"
+        keys = (key for key in self.arguments.given if re.match(matters, key) and not re.match(neutral, key))
+        changed = [key for key in keys if now.get(key) != stored.get(key)]
+        # If the run had no such split, the first that its model is scored on counts as its own.
+        had_split = any(stored.get(key) for key in SOURCES - {"data.train", f"data.{other}"})
+        if changed == [f"data.{split}"] and not had_split:
+            rows = (row for row in self.run.read_metrics() if row.get("step") == str(step))
+            changed *= any(f"{prefix}_loss" in row for row in rows)
+        return f"[{','.join(f'{key}={now.get(key)}' for key in changed)}]" if changed else ""
 
-    def _score(self, evaluate: Callable[..., Any], arguments: dict[str, Any]) -> None:
-        with supervised(self.trainer, self.assembly, self.progress):
-            log_config(self.trainer, self.assembly.config)
-            # Log the metrics under the training step that the weights are from.
-            if position := self.checkpoint.position if self.checkpoint else self.assembly.record.model:
-                private_apis.log_from(self.trainer, position["step"], position["epoch"])
-            self._report(evaluate(**arguments, verbose=False, weights_only=True))
+    def predict(self) -> None:
+        self.datamodule.trainer = self.trainer
+        self.model.build(self.datamodule)
+        # Read the input now, so that this process knows of faulty lines even if only spawned processes predict.
+        _ = self.datamodule.sentences
+        # Spawned processes cannot share `results`, so the trees go through a file.
+        with TemporaryDirectory() as folder:
+            self.trainer.callbacks.append(PredictionWriter(path := Path(folder, "trees")))  # type: ignore[attr-defined]
+            self._call(self.trainer.predict, return_predictions=False)
+            if self.trainer.is_global_zero:
+                self.results.write(path.read_bytes().decode())
+                self.status = 1 if self.datamodule.unparsable_lines else 0
 
-    @rank_zero_only
-    def _report(self, figures: Any) -> None:
-        # With several test sets, Lightning repeats all the figures for each.
-        rounded = {name: round(value, 4 if "delta_lp" in name else 2) for row in figures for name, value in row.items()}
-        print(json.dumps(rounded), file=self.results)
+    def _call(self, method: Any, **options: Any) -> Any:
+        try:
+            return method(self.model, datamodule=self.datamodule, ckpt_path=self.checkpoint, weights_only=True, **options)
+        except (SharedError, Stopped):
+            raise
+        except Exception:
+            # The other ranks may be waiting for this one, and on GPUs would not notice that it has failed.
+            if (launcher := self.trainer.strategy.launcher) is not None:
+                launcher.kill(getattr(signal, "SIGKILL", signal.SIGTERM))
+            raise
 
-
-def _module_for(model: Model) -> type:
-    """Return the registered module that trains the model. For a user's own network, `--model` must name the module."""
-    return next((each for each in FAMILIES[model.family].module_types if each.accepts(model)), SpanClassifier)
-
-
-def _class_path(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__name__}"
+    @contextmanager
+    def _loggers(self, earlier: dict[str, str]) -> Iterator[list[Any]]:
+        """Give the run's own loggers. `earlier` names the W&B run to go on with, and is updated to the present one."""
+        if self.wandb_arguments is None:
+            yield [MetricsFile(self.run)]
+            return
+        arguments = self.wandb_arguments
+        # A sweep's agent chooses the run's id itself, and a run that is sent to another project is a new one there.
+        is_same = all(self.arguments.given.get(f"wandb.{key}") in (None, value) for key, value in earlier.items())
+        goes_on = earlier if is_same and not os.environ.get("WANDB_SWEEP_ID") else {}
+        job = "fit" if goes_on else self.command
+        with tracked({"job_type": job, **arguments, **goes_on}, self.run.folder) as started:
+            if started is not None:
+                names = ((key, getattr(started.experiment, key)) for key in ("id", "project", "entity"))
+                earlier.clear()
+                earlier.update((key, value) for key, value in names if value)
+            yield [MetricsFile(self.run), *filter(None, [started])]

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
 from chartless.callbacks import CKYBenchmark, ModelExport
-from chartless.commands.fit.runs import Run
 from chartless.experiments.speed.benchmark import Timing
 from chartless.experiments.speed.parsers import MODEL
 from chartless.inference.parser import Parser
 from chartless.lightning_modules.trainers import callbacks_of
 from chartless.models import Ability
+from chartless.runs import Run
 from chartless.text.printing import format_table
 from chartless.text.words import written_form
 from chartless.trees.tree import Tree, all_nodes
@@ -27,27 +27,33 @@ def conclude(run: Run, trainer: Any, export: ModelExport, results: TextIO) -> No
     module = trainer.lightning_module
     name = module.monitor.removeprefix("val_").replace("f1", "F1").replace("_", " ")
     score = f", with dev {name} {abs(export.best):.2f}," if math.isfinite(export.best) else ""
+    # The commands that load a model must be told where a user's own classes are.
+    own = "" if type(module).__module__.startswith("chartless.") else f" --import {type(module).__module__}"
+    model = shlex.quote(str(run.folder)) + own
     if module.model.can(Ability.PARSE):
-        advice = f"Try: chartless parse {run.folder} --tokenized"
+        advice = f"Try: chartless parse {model} --tokenized"
     elif module.model.can(Ability.PREFIX_PROBABILITIES):
-        advice = f"Try: chartless surprisal {run.folder}"
+        advice = f"Try: chartless surprisal {model}"
     else:
         advice = f"Fine-tune it with --model.encoder.pretrained {run.folder}"
     logger.info("the model%s is in %s. %s", score, run.model, advice)
-    if "val_delta_lp" in export.figures:
+    if "val_delta_lp" in export.scores:
         timings = next((each.timings for each in callbacks_of(trainer, CKYBenchmark)), [])
-        print(*_summary(run, export.figures, timings, list(module.data_info.dev_trees())), sep="\n", file=results)
+        print(*_summary(run, export.scores, timings, list(module.data_info.dev_trees())), sep="\n", file=results)
+        sample = f"chartless grammar sample {shlex.quote(str(run.grammar))}"
+        steps = [f"chartless test --output {shlex.quote(str(run.folder))}", f"chartless benchmark {model}"]
+        print("\nNext", *steps, f"{sample} | chartless parse {model} --tokenized", sep="\n  ", file=results)
 
 
-def _summary(run: Run, figures: Mapping[str, float], timings: Sequence[Timing], dev: Sequence[Tree]) -> Iterator[str]:
-    """Yield the lines: accuracy, speed if it was measured, an example, and what to try next."""
-    yield f"\nAgainst CKY's parses of {figures['val_sentences']:,.0f} dev sentences"
-    valid = f"{figures['val_valid_trees']:.0f}% form a tree"
+def _summary(run: Run, scores: Mapping[str, float], timings: Sequence[Timing], dev: Sequence[Tree]) -> Iterator[str]:
+    """Yield the lines: accuracy, speed if it was measured, and an example."""
+    yield f"\nAgainst CKY's parses of {scores['val_sentences']:,.0f} dev sentences"
+    valid = f"{scores['val_valid_trees']:.0f}% form a tree"
     accuracy = [
-        ("  F1 of the repaired trees", f"{figures['val_f1']:.2f}"),
-        ("  F1 of the T - 1 best spans", f"{figures['val_raw_f1']:.2f}", valid),
-        ("  Exact match", f"{figures['val_exact_match']:.2f}"),
-        ("  Δlp", f"{figures['val_delta_lp']:.3f}", "nats lost at each production; CKY has 0"),
+        ("  F1 of the repaired trees", f"{scores['val_f1']:.2f}"),
+        ("  F1 of the T - 1 best spans", f"{scores['val_raw_f1']:.2f}", valid),
+        ("  Exact match", f"{scores['val_exact_match']:.2f}"),
+        ("  Δlp", f"{scores['val_delta_lp']:.3f}", "nats lost at each production; CKY has 0"),
     ]
     yield format_table(accuracy, "<><")
     mixed = [each for each in timings if each.length is None]
@@ -65,13 +71,6 @@ def _summary(run: Run, figures: Mapping[str, float], timings: Sequence[Timing], 
     left, right = ["The model's tree", *_outline(predicted, gold)], ["CKY's", *_outline(gold, predicted)]
     yield "\nA dev sentence" + (", parsed the same" if predicted == gold else "; * marks a difference")
     yield format_table(((f"  {ours}", theirs) for ours, theirs in zip(left, right, strict=True)), "<", gap=4)
-    folder, grammar = shlex.quote(str(run.folder)), shlex.quote(str(run.grammar))
-    yield "\nNext"
-    yield f"  chartless test --output {folder}"
-    yield f"  chartless grammar sample {grammar} | chartless parse {folder} --tokenized"
-    yield f"  chartless benchmark {folder}"
-    yield "  chartless fit --config pcfg-quick --data.binary_rules 800    # a far more ambiguous grammar"
-    yield "  chartless fit --config treebank-quick                        # English, which needs downloads"
 
 
 def _outline(tree: Tree, other: Tree) -> Iterator[str]:

@@ -4,6 +4,7 @@ from chartless.models.spans.batch import Batch, Collator
 from chartless.models.spans.decoding.constraints import Constraints
 from chartless.models.spans.decoding.decoders import Candidates, Decoder, ScoreSpans, scores_in_chunks
 from chartless.models.spans.encoders.base import Encoder
+from chartless.models.spans.encoders.transformer import CopyGateLayer, Layer, SharedEncoder, TransformerEncoder
 from chartless.models.spans.heads import Boundaries, ConcatenationHead, FencepostHead, HeadOptions, SpanHead
 from chartless.models.spans.index import SpanIndex, Spans
 from chartless.models.spans.model import SpanModel
@@ -20,12 +21,15 @@ __all__ = [
     "Collator",
     "ConcatenationHead",
     "Constraints",
+    "CopyGateLayer",
     "Decoder",
     "Encoder",
     "Features",
     "FencepostHead",
     "HeadOptions",
+    "Layer",
     "ScoreSpans",
+    "SharedEncoder",
     "SpanHead",
     "SpanIndex",
     "SpanModel",
@@ -33,6 +37,7 @@ __all__ = [
     "SpanScores",
     "Spans",
     "SubwordTokenizer",
+    "TransformerEncoder",
     "Vocabulary",
     "WordTokenizer",
     "scores_in_chunks",

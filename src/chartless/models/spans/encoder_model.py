@@ -15,7 +15,7 @@ from chartless.models.spans.batch import Collator
 from chartless.models.spans.encoders.base import Encoder
 from chartless.models.spans.encoders.bert import BertShape
 from chartless.models.spans.encoders.stored_bert import StoredBert
-from chartless.models.spans.encoders.transformer import MODEL_TYPE, TransformerEncoder
+from chartless.models.spans.encoders.transformer import MODEL_TYPE, TransformerEncoder, variant_name
 from chartless.models.spans.subwords import Framing, SubwordTokenizer, WordTokenizer
 
 # The options that a pretrained transformer's weights depend on.
@@ -36,14 +36,14 @@ class EncoderModel(Model):
             closed: No other word will ever occur, as with a grammar.
         """
         options, eager = blueprint.encoder, getattr(blueprint.network_type, "differentiates_encoder", False)
-        if blueprint.wiring is None:
+        if blueprint.encoder_type is None:
             from chartless.models.spans.encoders.hugging_face import new_encoder
 
             return new_encoder(options, words, eager=eager, closed=closed)
         if options.pretrained is not None:
-            return _pretrained_transformer(blueprint, words, eager=eager)
+            return _pretrained_transformer(blueprint, words)
         tokenizer = (WordTokenizer if closed else SubwordTokenizer).from_words(words, options.window)
-        return TransformerEncoder(tokenizer.backend.get_vocab_size(), options, blueprint.wiring, eager=eager), tokenizer
+        return blueprint.encoder_type(tokenizer.backend.get_vocab_size(), options), tokenizer
 
     def _unknown_words(self, words: Sequence[str]) -> set[str]:
         tokenizer = self.collator.tokenizer
@@ -81,7 +81,7 @@ class EncoderModel(Model):
             plain: It will only give word vectors on a CPU, so a BERT can do without `transformers`.
         """
         if config.get("model_type") == MODEL_TYPE:
-            return TransformerEncoder.from_description(config, eager=eager)
+            return TransformerEncoder.from_description(config)
         if plain and (shape := BertShape.of(config)):
             return StoredBert(config, shape)
         # Importing `transformers` takes seconds, so only the encoders that need it pay for that.
@@ -90,21 +90,21 @@ class EncoderModel(Model):
         return stored_encoder(config, eager=eager)
 
 
-def _pretrained_transformer(blueprint: Blueprint, words: Iterable[str], *, eager: bool) -> tuple[Any, SubwordTokenizer]:
+def _pretrained_transformer(blueprint: Blueprint, words: Iterable[str]) -> tuple[Any, SubwordTokenizer]:
     """Return a copy of the transformer in `encoder.pretrained`, which must have the blueprint's shape."""
     options, name = blueprint.encoder, blueprint.encoder.pretrained
     if not isinstance(model := read_model(name), EncoderModel):
         raise InputError(f"{name} is of the {model.family} family, which has no transformer")
     if not isinstance(source := model.network.encoder, TransformerEncoder):
         raise InputError(f"{name} has a Hugging Face encoder, which this variant cannot start from")
-    wanted = {key: getattr(options, key) for key in _SHAPE} | asdict(blueprint.wiring)
-    for key, value in (asdict(source.options) | asdict(source.wiring)).items():
+    wanted = {key: getattr(options, key) for key in _SHAPE} | {"the encoder": variant_name(blueprint.encoder_type)}
+    for key, value in (asdict(source.options) | {"the encoder": variant_name(type(source))}).items():
         if wanted.get(key, value) != value:
             raise InputError(f"{name} has {key} {value}, but this model has {wanted[key]}")
     if unknown := model._unknown_words(list(words)):
         raise InputError(
             f"{name} was trained on another grammar: it lacks {len(unknown)} word(s), first {min(unknown)!r}"
         )
-    encoder = TransformerEncoder(source.embeddings.num_embeddings, options, blueprint.wiring, eager=eager)
+    encoder = blueprint.encoder_type(source.embeddings.num_embeddings, options)
     encoder.load_state_dict(source.state_dict())
     return encoder, model.collator.tokenizer

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from chartless.errors import InputError
 from chartless.limits import MAX_WORDS
+from chartless.models.base import FAMILIES
 from chartless.models.spans.batch import Batch
 from chartless.models.spans.encoders.base import Encoder, at_words
 from chartless.models.spans.factored_attention import FactoredAttention, FactoredAttentionOptions
@@ -41,7 +42,7 @@ class SpanNetwork(nn.Module):
     """An encoder, a span head and a tagger. Call it for `Features`, and then call `head` for the spans of interest.
 
     Attributes:
-        family: Its key in `FAMILIES`, which saved models store.
+        family: Its key in `FAMILIES`, which saved models store. It is never inherited, and defaults to the class's name.
         summary: What it is, in a phrase for model cards and error messages.
         option_types: The dataclass of each keyword argument of the constructor. A saved model stores their values.
         differentiates_encoder: It predicts from gradients, so its encoder must allow a second backward pass.
@@ -62,6 +63,10 @@ class SpanNetwork(nn.Module):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.needs_only_word_vectors = vars(cls).get("needs_only_word_vectors", False)
+        if not cls.__module__.startswith("chartless."):
+            # With its parent's family, a user's network would be saved, and later loaded, as that parent.
+            cls.family = vars(cls).get("family", cls.__qualname__)
+            FAMILIES[cls.family] = cls
 
     def __init__(self, encoder: Encoder, head: SpanHead, tagger_width: int | None, vocabulary: Vocabulary) -> None:
         """Join the parts. If `tagger_width` is `None`, `word_states` must return the tags' logits themselves."""
@@ -144,7 +149,14 @@ class GradientOptions:
 
 
 class GradientNetwork(SpanNetwork):
-    """Labels each span from the gradient of a learned score of the sentence (Khalighinejad et al., eq. 2)."""
+    """Labels each span from the gradient of a learned score of the sentence. Equation 2 of Khalighinejad et al.:
+
+        score(x) = FFN(mean over i of h_i)
+        g_i = mean over the layers l of ∂ score(x) / ∂ h_i^(l)
+        p(label | i, j) = softmax(FFN([g_i[:d/2]; g_j[d/2:]]))
+
+    This mirrors CKY, whose best tree is the gradient of that tree's score with respect to the chart.
+    """
 
     family = "gradient"
     summary = "a constituency parser that labels spans from the gradient of a sentence's score"

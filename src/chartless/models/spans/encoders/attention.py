@@ -30,15 +30,11 @@ class RelativeBias(nn.Module):
 
 
 class SelfAttention(nn.Module):
-    """Multi-head self-attention.
+    """Multi-head self-attention."""
 
-    Attributes:
-        fused: Use torch's fused kernels, which cannot be differentiated twice.
-    """
-
-    def __init__(self, width: int, heads: int, *, dropout: float, geometric: bool, fused: bool) -> None:
+    def __init__(self, width: int, heads: int, *, dropout: float, geometric: bool) -> None:
         super().__init__()
-        self.heads, self.dropout, self.geometric, self.fused = heads, dropout, geometric, fused
+        self.heads, self.dropout, self.geometric = heads, dropout, geometric
         self.inputs = nn.Linear(width, 3 * width)
         self.output = nn.Linear(width, width)
 
@@ -47,7 +43,7 @@ class SelfAttention(nn.Module):
         query, key, value = self.inputs(states).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
         dropout = self.dropout if self.training else 0.0
         # On a CPU the fused kernel takes neither dropout nor a learned bias, and its fallback is slower than ours.
-        if self.fused and not self.geometric and not (states.is_cpu and self.training):
+        if not self.geometric and not (states.is_cpu and self.training):
             mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout)
         else:
             scores = torch.add(bias, query @ key.mT, alpha=query.shape[-1] ** -0.5)

@@ -1,11 +1,16 @@
 """A BERT-shaped transformer, trained from scratch, with the variants of Khalighinejad et al. (section 5.2)."""
 
 import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+from functools import partial
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from chartless.errors import InputError, check_choice
 from chartless.models.spans.batch import Batch
@@ -58,115 +63,191 @@ class TransformerOptions:
             raise InputError("encoder.dropout and encoder.attention_dropout must be at least 0 and below 1")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Wiring:
-    """How the paper's variants differ: whether layers share their weights, and whether they have a copy gate."""
-
-    shared_layers: bool = False
-    copy_gate: bool = False
-
-
 class Layer(nn.Module):
-    """BERT's post-norm layer. With a copy gate, each feature chooses between its update and its old value."""
+    """BERT's layer: `a = LN(h + attention(h))`, and then `h' = LN(a + FFN(a))`. Subclass it for a layer of your own."""
 
-    def __init__(self, options: TransformerOptions, *, copy_gate: bool, fused: bool) -> None:
+    def __init__(self, options: TransformerOptions) -> None:
         super().__init__()
         width, geometric = options.width, options.attention == "geometric"
-        self.attention = SelfAttention(
-            width, options.heads, dropout=options.attention_dropout, geometric=geometric, fused=fused
-        )
+        self.attention = SelfAttention(width, options.heads, dropout=options.attention_dropout, geometric=geometric)
         self.relative = None if options.positions == "absolute" else RelativeBias(options.heads)
         self.feedforward = _feedforward(width, 4 * width)
-        self.gate = _feedforward(width, width) if copy_gate else None
         self.attention_norm, self.output_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.dropout = nn.Dropout(options.dropout)
+        _initialize(self, width)
 
     def attention_bias(self, padding: Tensor) -> Tensor:
+        """Return what is added to the attention scores: the mask of the padding, and any relative positions."""
         return padding if self.relative is None else padding + self.relative(padding.shape[-1]).to(padding.dtype)
 
     def forward(self, states: Tensor, bias: Tensor) -> Tensor:
+        """Update `states`, `(rows, subwords, width)`. `bias` is the result of `attention_bias`."""
         attended = self.attention_norm(states + self.dropout(self.attention(states, bias)))
-        update = self.dropout(self.feedforward(attended))
-        if self.gate is None:
-            output: Tensor = self.output_norm(attended + update)
-        else:
-            output = states + self.gate(attended).sigmoid() * (self.output_norm(update) - states)
+        output: Tensor = self.output_norm(attended + self.dropout(self.feedforward(attended)))
+        return output
+
+
+class CopyGateLayer(Layer):
+    """The layer of the Neural Data Router (Csordás et al. 2021), in which a gate lets a word keep its old state:
+
+        a = LN(h + attention(h)),   g = sigmoid(FFN_gate(a)),   h' = g · LN(FFN(a)) + (1 - g) · h
+    """
+
+    def __init__(self, options: TransformerOptions) -> None:
+        super().__init__(options)
+        # A checkpoint matches the optimiser's state to the weights by their order, in which the norms come last.
+        del self.attention_norm, self.output_norm
+        self.gate = _feedforward(options.width, options.width)
+        self.attention_norm, self.output_norm = nn.LayerNorm(options.width), nn.LayerNorm(options.width)
+        _initialize(self.gate, options.width)
+        nn.init.constant_(self.gate.get_parameter("2.bias"), _GATE_BIAS)
+
+    def forward(self, states: Tensor, bias: Tensor) -> Tensor:
+        attended = self.attention_norm(states + self.dropout(self.attention(states, bias)))
+        update = self.output_norm(self.dropout(self.feedforward(attended)))
+        output: Tensor = states + self.gate(attended).sigmoid() * (update - states)
         return output
 
 
 class TransformerEncoder(Encoder):
-    """Embeddings and a stack of layers, or one layer run many times.
+    """Embeddings and a stack of layers. A variant is a subclass that sets an attribute below or replaces `run_layers`.
+
+    A saved model records its encoder's class by name, so a subclass must be imported before its models are loaded.
 
     Args:
         subwords: The vocabulary's size.
-        eager: Use plain attention, the only kind that can be differentiated twice.
+        options: The transformer's shape.
+
+    Attributes:
+        layer_type: The class of the layers.
+        shared_layers: Whether one layer runs at every depth.
     """
 
-    def __init__(self, subwords: int, options: TransformerOptions, wiring: Wiring, *, eager: bool) -> None:
+    layer_type: ClassVar[type[Layer]] = Layer
+    shared_layers: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _VARIANTS[variant_name(cls)] = cls
+
+    def __init__(self, subwords: int, options: TransformerOptions) -> None:
         super().__init__()
         # Forget the path of the pretrained weights, so that it is not saved with the model.
-        self.options, self.wiring, self.width = replace(options, pretrained=None), wiring, options.width
+        self.options, self.width = replace(options, pretrained=None), options.width
         self.embeddings = nn.Embedding(subwords, options.width)
         self.positions = None if options.positions == "relative" else nn.Embedding(options.window, options.width)
         self.embedding_norm, self.dropout = nn.LayerNorm(options.width), nn.Dropout(options.dropout)
-        count = 1 if wiring.shared_layers else options.layers
-        layers = [Layer(options, copy_gate=wiring.copy_gate, fused=not eager) for _ in range(count)]
-        self.layers = nn.ModuleList(layers)
-        self._steps = layers * (options.layers // count)
-        for module in self.modules():
-            if isinstance(module, nn.Linear | nn.Embedding):
-                # This is BERT's 0.02 at a width of 768, scaled so that a layer has the same gain at any other width.
-                nn.init.normal_(module.weight, std=0.02 * math.sqrt(768 / options.width))
-            if isinstance(module, nn.Linear):
-                nn.init.zeros_(module.bias)
+        _initialize(self, options.width)
+        count = 1 if self.shared_layers else options.layers
+        self.layers = nn.ModuleList(self.layer_type(options) for _ in range(count))
+
+    def run_layers(self, embeddings: Tensor, layers: Sequence[Callable[[Tensor], Tensor]]) -> Iterator[Tensor]:
+        """Yield the states after each depth. `layers` has a function for each depth, which knows the padding."""
+        states = embeddings
         for layer in layers:
-            if layer.gate is not None:
-                nn.init.constant_(layer.gate.get_parameter("2.bias"), _GATE_BIAS)
+            states = layer(states)
+            yield states
 
     def forward(self, batch: Batch) -> Tensor:
-        return at_words(self.read(batch.subwords, batch.mask)[-1], batch)
+        (last,) = deque(self._run(self._embed(batch.subwords), batch.mask), maxlen=1)
+        return at_words(last, batch)
 
     def layer_states(self, batch: Batch) -> tuple[Tensor, ...]:
-        return self.read(batch.subwords, batch.mask, every_layer=True)
+        # If the weights are frozen, autograd records nothing unless the embeddings' output requires a gradient.
+        embeddings = self._embed(batch.subwords).requires_grad_()
+        # Training differentiates these states twice, which torch's fused attention does not allow.
+        is_learning = any(weight.requires_grad for weight in self.layers.parameters())
+        with sdpa_kernel(SDPBackend.MATH) if is_learning else nullcontext():
+            return embeddings, *self._run(embeddings, batch.mask)
 
-    def read(self, subwords: Tensor, mask: Tensor, *, every_layer: bool = False) -> tuple[Tensor, ...]:
-        """Return the last layer's `(rows, subwords, width)`, or the embeddings' and every layer's."""
+    def _embed(self, subwords: Tensor) -> Tensor:
         states = self.embeddings(subwords)
         if self.positions is not None:
             states = states + self.positions.weight[: subwords.shape[1]]
-        states = self.dropout(self.embedding_norm(states))
-        # If the weights are frozen, autograd records nothing unless the embeddings' output requires a gradient.
-        kept = [states.requires_grad_()] if every_layer else []
-        device = states.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else states.dtype
+        embeddings: Tensor = self.dropout(self.embedding_norm(states))
+        return embeddings
+
+    def _run(self, embeddings: Tensor, mask: Tensor) -> Iterator[Tensor]:
+        device = embeddings.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else embeddings.dtype
         padding = (~mask)[:, None, None].to(dtype) * _MASKED
-        biases = {layer: layer.attention_bias(padding) for layer in dict.fromkeys(self._steps)}
-        for layer in self._steps:
-            states = layer(states, biases[layer])
-            if every_layer:
-                kept.append(states)
-        return tuple(kept or [states])
+        layers = [partial(layer, bias=cast(Layer, layer).attention_bias(padding)) for layer in self.layers]
+        return self.run_layers(embeddings, layers * (self.options.layers // len(layers)))
 
     def freeze_embeddings(self) -> None:
         self.embeddings.requires_grad_(False)
 
     def fix_for_parsing(self) -> None:
         self.requires_grad_(False)
-        for layer in self._steps:
-            layer.attention.fused = True
 
     def describe(self) -> dict[str, Any]:
         return {
             "model_type": MODEL_TYPE,
             "subwords": self.embeddings.num_embeddings,
             "options": asdict(self.options),
-            "wiring": asdict(self.wiring),
+            "variant": variant_name(type(self)),
         }
 
-    @classmethod
-    def from_description(cls, description: dict[str, Any], *, eager: bool) -> "TransformerEncoder":
-        options, wiring = TransformerOptions(**description["options"]), Wiring(**description["wiring"])
-        return cls(description["subwords"], options, wiring, eager=eager)
+    @staticmethod
+    def from_description(description: dict[str, Any]) -> "TransformerEncoder":
+        # Up to format 6, two switches said which of the built-in variants this is.
+        kind = built_in_encoder(**description["wiring"]) if "wiring" in description else _find(description["variant"])
+        return kind(description["subwords"], TransformerOptions(**description["options"]))
+
+
+def variant_name(kind: type) -> str:
+    """Return the name under which saved models record an encoder's class. A user's class has its module in it."""
+    return kind.__qualname__ if kind.__module__ == __name__ else f"{kind.__module__}:{kind.__qualname__}"
+
+
+_VARIANTS = {variant_name(TransformerEncoder): TransformerEncoder}
+
+
+class SharedEncoder(TransformerEncoder):
+    """One layer runs at every depth, as in the Universal Transformer (Dehghani et al. 2018)."""
+
+    shared_layers = True
+
+
+class CopyGateEncoder(SharedEncoder):
+    """One layer with a copy gate runs at every depth."""
+
+    layer_type = CopyGateLayer
+
+
+class UnsharedCopyGateEncoder(TransformerEncoder):
+    """A stack of layers with copy gates."""
+
+    layer_type = CopyGateLayer
+
+
+def built_in_encoder(*, shared_layers: bool, copy_gate: bool) -> type[TransformerEncoder]:
+    if copy_gate:
+        return CopyGateEncoder if shared_layers else UnsharedCopyGateEncoder
+    return SharedEncoder if shared_layers else TransformerEncoder
+
+
+def _find(name: str) -> type[TransformerEncoder]:
+    module, _, own_name = name.rpartition(":")
+    # A class that a script defined has another module's name once that script is imported, and the reverse.
+    in_scripts = (
+        each
+        for each in _VARIANTS.values()
+        if each.__qualname__ == own_name and "__main__" in (module, each.__module__) and each.__module__ != __name__
+    )
+    if kind := _VARIANTS.get(name) or (module and next(in_scripts, None)):
+        return kind
+    flag = "--import SCRIPT.py" if module == "__main__" else f"--import {module}"
+    raise InputError(f"its transformer is {own_name}, a class of your own; import it first, with {flag} in a command")
+
+
+def _initialize(part: nn.Module, width: int) -> None:
+    for module in part.modules():
+        if isinstance(module, nn.Linear | nn.Embedding):
+            # This is BERT's 0.02 at a width of 768, scaled so that a layer has the same gain at any other width.
+            nn.init.normal_(module.weight, std=0.02 * math.sqrt(768 / width))
+        if isinstance(module, nn.Linear):
+            nn.init.zeros_(module.bias)
 
 
 def _feedforward(width: int, hidden: int) -> nn.Sequential:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from torch import nn
+from torch import Tensor, nn
 
 from chartless.metrics.delta_lp import DeltaLogProb
 from chartless.metrics.span_sets import F1ByWidth, SpanSets, ValidTrees
@@ -10,7 +10,7 @@ from chartless.pcfg.grammar import Grammar
 from chartless.trees.tree import Tree
 
 
-class GrammarFigures(nn.Module):
+class GrammarMetrics(nn.Module):
     """Groups the metrics of trees (Δlp, and F1 by span width) with the paper's metrics of raw spans.
 
     The raw spans are a sentence's T - 1 highest-scoring spans, where T is its length. They may cross each other.
@@ -28,14 +28,10 @@ class GrammarFigures(nn.Module):
         self.raw_f1.update(raw, gold_spans)
         self.valid_trees.update(raw)
 
-    def finish(self) -> dict[str, float]:
-        """Return the metrics over all processes, and reset them."""
-        figures = {
+    def compute(self) -> dict[str, Tensor]:
+        return {
             "delta_lp": self.delta_lp.compute(),
             "raw_f1": self.raw_f1.compute()["f1"],
             "valid_trees": self.valid_trees.compute(),
             **{name: value for name, value in self.by_width.compute().items() if name != "f1"},
         }
-        for metric in (self.delta_lp, self.by_width, self.raw_f1, self.valid_trees):
-            metric.reset()
-        return {name: float(value) for name, value in figures.items()}
