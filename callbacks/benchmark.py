@@ -2,20 +2,20 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import islice
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from chartless.callbacks.wandb_runs import attempt, wandb_logger_of
+from chartless.distributed import failing_together
 from chartless.experiments.speed.benchmark import SENTENCES, BenchmarkOptions, Timing, benchmark_model
 from chartless.experiments.speed.report import COLUMNS, PLOT, as_text, write_report
 from chartless.inference.hardware import Precision, describe_device
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.trainers import is_validating_in_fit
 from chartless.models import Ability
-from chartless.distributed import failing_together
 
 logger = logging.getLogger(__name__)
 

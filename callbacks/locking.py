@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from chartless.errors import InputError
 from chartless.distributed import failing_together
+from chartless.errors import InputError
 
 logger = logging.getLogger(__name__)
 

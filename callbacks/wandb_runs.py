@@ -89,7 +89,7 @@ def guarded(what: str) -> Iterator[None]:
 
 
 def attempt(what: str, call: Callable[[], object]) -> None:
-    """Log a table or an artifact. Online, wandb asks the server first, and would block for as long as that is silent."""
+    """Log a table or an artifact. Online, wandb asks the server first, and blocks for as long as that is silent."""
     if not any(thread.is_alive() for thread in _unanswered):
         (thread := threading.Thread(target=guarded(what)(call), daemon=True)).start()
         thread.join(_seconds("WANDB_INIT_TIMEOUT"))
@@ -120,7 +120,9 @@ def tracked(arguments: dict[str, Any], folder: Path) -> Iterator[WandbLogger | N
     """
     # By default wandb keeps its copies of artifacts in the home folder, where they would outlive the run.
     own = {f"WANDB_{name.upper()}_DIR": str(folder.absolute() / "wandb" / name) for name in ("data", "cache")}
-    added = {name: value for name, value in (own | {"WANDB_ERROR_REPORTING": "false"}).items() if name not in os.environ}
+    added = {
+        name: value for name, value in (own | {"WANDB_ERROR_REPORTING": "false"}).items() if name not in os.environ
+    }
     os.environ.update(added)
     _failed.clear()
     started, status = None, 1

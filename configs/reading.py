@@ -69,5 +69,7 @@ def flat_settings(settings: Any, prefix: str = "") -> dict[str, Any]:
     """Return nested settings under the names of their flags, such as `model.encoder.layers`."""
     if not isinstance(settings, dict):
         return {prefix: settings}
-    named = ((".".join(filter(None, [prefix, str(key)])).replace(".init_args", ""), each) for key, each in settings.items())
+    named = (
+        (".".join(filter(None, [prefix, str(key)])).replace(".init_args", ""), each) for key, each in settings.items()
+    )
     return {name: value for key, each in named for name, value in flat_settings(each, key).items()}

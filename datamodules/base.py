@@ -65,7 +65,9 @@ class TreeDataModule(LightningDataModule):
 
     def describe(self) -> DataInfo:
         """Return what a module may know of this data."""
-        return DataInfo(*(partial(self._stream, split) for split in ("train", "dev", "test")), predict_file=self.predict)
+        return DataInfo(
+            *(partial(self._stream, split) for split in ("train", "dev", "test")), predict_file=self.predict
+        )
 
     def _stream(self, split: Split) -> Iterator[Tree]:
         for rows in self.table(split).iter(batch_size=1_000) if self.has(split) else ():
@@ -192,7 +194,9 @@ class TreeDataModule(LightningDataModule):
 
     def _plan_evaluation(self, table: datasets.Dataset, ranks: int | None = None) -> Batches:
         ranks = ranks or self.ranks
-        return self._batches(table, EvaluationOrder(self._sizes(table), self.eval_batch_tokens, self.rank % ranks, ranks))
+        return self._batches(
+            table, EvaluationOrder(self._sizes(table), self.eval_batch_tokens, self.rank % ranks, ranks)
+        )
 
     def _plan_prediction(self) -> Batches:
         # Lightning needs a batch on every rank, so with too few sentences some are parsed twice.

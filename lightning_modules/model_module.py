@@ -175,8 +175,7 @@ class ModelModule(LightningModule):
                 "the training data has no trees to take labels from; give a datamodule, one of its loaders, or a "
                 "loader whose dataset is a list of trees, or else call the module's build(trees) first"
             )
-        with torch.device("cpu"):
-            model = self.new_grammar_model(info.grammar) if info.grammar else self.new_model(trees)
+        model = self.new_grammar_model(info.grammar) if info.grammar else self.new_model(trees)
         self.adopt(record_provenance(model, trees, info.name))
 
     def new_model(self, trees: list[Tree]) -> Any:
@@ -225,18 +224,21 @@ class ModelModule(LightningModule):
         refuse_sharding(self.trainer.strategy)
         return []
 
-    def setup(self, stage: str) -> None:
+    def configure_model(self) -> None:
         """Build the model, or else check it against the data and extend it for fine-tuning."""
+        if attached_trainer(self) is None:
+            return
         self._first_step = self.global_step
-        with failing_together(self.trainer.world_size):
-            info = self.data_info
-            if stage == "fit" and info.has_text and not self.learns_from_text:
+        # In this hook Lightning makes the accelerator the default device, which transformers refuses.
+        with failing_together(self.trainer.world_size), torch.device("cpu"):
+            info, fitting = self.data_info, is_fitting(self.trainer)
+            if fitting and info.has_text and not self.learns_from_text:
                 raise InputError("data.unlabelled is for distillation, and this model learns from trees alone")
-            if stage == "fit" and info.has_many_grammars and not self.reads_grammars:
+            if fitting and info.has_many_grammars and not self.reads_grammars:
                 raise InputError("data.train_grammars is for a GrammarReader, and this model learns one grammar")
-            if stage == "fit" and self._model is None:
+            if fitting and self._model is None:
                 self._build(info)
-            elif stage == "fit" and self.is_trained and not info.grammar:
+            elif fitting and self.is_trained and not info.grammar:
                 trees = list(info.train_trees())
                 self.adopt(record_fine_tuning(self.extended_model(trees), trees, info.name))
         if self._model is not None:

@@ -108,7 +108,7 @@ def _keep_settings(optimizer: Optimizer, state: dict[str, Any]) -> None:
 
 
 def built_in_optimizer(network: nn.Module, options: OptimizerOptions, *, fused: bool) -> Optimizer:
-    """Return AdamW or Muon over the network's trainable weights, with `lr` for its encoder and `head_lr` for the rest."""
+    """Return AdamW or Muon over the trainable weights, with `lr` for the encoder and `head_lr` for the rest."""
     in_encoder = set(getattr(network, "encoder", network).parameters())
     roles = weight_roles(network) if options.algorithm == "muon" else {}
     # Group the weights by role, even if the rates are equal, so that a checkpoint loads whatever the rates are.

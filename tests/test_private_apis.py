@@ -72,7 +72,12 @@ def test_no_other_file_uses_a_private_name():
         source = path.read_text("utf-8")
         if path.parent in training or re.search(r"(import|from) (pytorch_lightning|lightning_fabric|wandb)", source):
             found[path.name] = found.get(path.name, []) + list(private_uses(source))
-    assert found.pop("private_apis.py")
-    # Torch's own name, for scaling many gradients in one call.
-    assert found.pop("weighting.py") == ["_foreach_mul_"]
+    torchs_own = {"_compiled_call_impl", "_call_impl"}
+    assert {*found.pop("private_apis.py")} - LOOPS - torchs_own == {
+        "_data_source",
+        "_batches_that_stepped",
+        "_compiler_ctx",
+    }
+    # This is torch's name for the plain values in a state dict.
+    assert {*found.pop("model_module.py")} == {"_metadata"}
     assert not {name: uses for name, uses in found.items() if uses}

@@ -18,7 +18,12 @@ from chartless.text.delimited import find_header, records
 logger = logging.getLogger(__name__)
 
 _RECORD_VERSION = 2
-_NUMBER_WITH_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+# How a number is spelled under each decimal mark. Its thousands may be grouped by the other mark, or by spaces.
+_NUMBER = {
+    mark: re.compile(rf"[-+]?(\d+|[1-9]\d{{0,2}}([{other}'\s]\d{{3}})+)([{mark}]\d+)?([eE][-+]?\d+)?")
+    for mark, other in (".,", ",.")
+}
+_UNFINISHED_NUMBER = re.compile(r"-|-?[\d.]*(\.|\de[-+]?)")
 
 
 @dataclass
@@ -105,12 +110,16 @@ class Run:
         header = find_header(lines[:20], lambda row: "step" in (cell.strip().lower() for cell in row.cells))
         if header is None:
             raise InputError(f"{self.metrics} has no column called step")
-        names = [cell.strip().lower() if cell.istitle() or cell.isupper() else cell for cell in header.record.cells]
+        names = list(map(_column_name, header.record.cells))
         rows = [row.cells for row in records(lines[header.record.line :], header.separator) if row.filled]
-        if rows and len(rows[-1]) < len(names) and not lines[-1].text.endswith("\n"):
+        is_unended = rows and not lines[-1].text.endswith(("\n", "\r"))
+        if is_unended and (len(rows[-1]) < len(names) or _UNFINISHED_NUMBER.fullmatch(rows[-1][-1])):
             rows.pop()
+        # One cell such as 1,700 is ambiguous, so take the decimal mark that makes more of all the cells numbers.
+        cells = [cell.strip() for row in rows for cell in row]
+        mark = max(_NUMBER, key=lambda mark: sum(bool(_NUMBER[mark].fullmatch(cell)) for cell in cells))
         return [
-            {name.strip(): _plain(cell) for name, cell in zip(names, row, strict=False) if name and cell.strip()}
+            {name: _plain(cell.strip(), mark) for name, cell in zip(names, row, strict=False) if name and cell.strip()}
             for row in rows
         ]
 
@@ -127,7 +136,12 @@ def keep_earlier(path: Path) -> None:
             return
 
 
-def _plain(cell: str) -> str:
-    """Return a cell without padding, and a number with a decimal point in place of a comma."""
-    cell = cell.strip()
-    return cell.replace(",", ".") if _NUMBER_WITH_COMMA.fullmatch(cell) else cell
+def _column_name(heading: str) -> str:
+    """Turn a retyped heading such as `Train Loss` back into the logged name."""
+    heading = heading.strip()
+    return heading.lower().replace(" ", "_") if heading.istitle() or heading.isupper() else heading
+
+
+def _plain(cell: str, mark: str) -> str:
+    """Return a number as Python spells it, and any other cell as it is."""
+    return re.sub(rf"[^-+\deE{mark}]", "", cell).replace(mark, ".") if _NUMBER[mark].fullmatch(cell) else cell

@@ -78,11 +78,15 @@ def rows(run):
         return [{name: float(value) for name, value in row.items() if value} for row in csv.DictReader(file)]
 
 
+def untimed_rows(run):
+    return [{name: value for name, value in row.items() if "second" not in name} for row in rows(run)]
+
+
 def assert_same_training(run, other):
-    """Weights, Adam's moments and every logged row are equal to the last bit."""
+    """Weights, Adam's moments and everything logged but the timings are equal to the last bit."""
     states = [torch.load(each / "checkpoints/last.ckpt", weights_only=True) for each in (run, other)]
     torch.testing.assert_close(*([s["state_dict"], s["optimizer_states"][0]["state"]] for s in states), atol=0, rtol=0)
-    assert rows(run) == rows(other)
+    assert untimed_rows(run) == untimed_rows(other)
     assert (run / "model/model.safetensors").read_bytes() == (other / "model/model.safetensors").read_bytes()
 
 

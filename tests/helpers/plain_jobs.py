@@ -15,7 +15,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.strategies import DDPStrategy
 
 from chartless.callbacks import CKYBenchmark, LastCheckpoint, ModelExport, PredictionWriter
-from chartless.callbacks.interruption import Interruptions
+from chartless.callbacks.preemption import Preemption
 from chartless.datamodules import PCFGDataModule, Treebank, TreebankDataModule
 from chartless.lightning_modules import (
     DiscriminativeRNNG,
@@ -60,7 +60,8 @@ def data_for(family, paths, **options):
     splits = {split: str(toy / f"{split}.trees") for split in ("train", "dev", "test")}
     if family == "several":
         other = Treebank(train=splits["test"], dev=splits["test"], weight=2, label="other")
-        return TreebankDataModule(treebanks=[str(toy), other], batch_tokens=128)
+        own = Treebank(train=splits["train"], dev=splits["dev"], label="toy")
+        return TreebankDataModule(treebanks=[own, other], batch_tokens=128)
     return TreebankDataModule(**splits, batch_tokens=128, **options)
 
 
@@ -94,7 +95,7 @@ def run(folder, paths):
         run, counter = folder / name, Collectives()
         run.mkdir(exist_ok=True)
         checkpoint = LastCheckpoint(str(run / "checkpoints/last.ckpt"))
-        own = [counter, Witness(), Interruptions(checkpoint, 30), ModelExport(str(run / "model")), checkpoint]
+        own = [counter, Witness(), Preemption(checkpoint, 30), ModelExport(str(run / "model")), checkpoint]
         fitting = trainer(name, *own, *callbacks, **{"max_epochs": 1, "accumulate_grad_batches": 2, **options})
         fitting.fit(module, *data)
         figures = {name: float(value) for name, value in fitting.callback_metrics.items()}
@@ -104,9 +105,7 @@ def run(folder, paths):
 
     # Made before there is a Trainer or a second process.
     loaders = data_for("", paths).train_dataloader(), data_for("", paths).val_dataloader()
-    modules = {
-        name: fit(name, make(paths), data_for(name, paths), max_time="01:00:00:00") for name, make in FAMILIES.items()
-    }
+    modules = {name: fit(name, make(paths), data_for(name, paths)) for name, make in FAMILIES.items()}
     benchmark = CKYBenchmark(batch_sizes=[2], batches=1, rounds=1, lengths=[])
     fit("loaders", tiny_module("classifier"), *loaders, callbacks=[benchmark])
     fit("several", tiny_module("classifier"), data_for("several", paths))

@@ -87,7 +87,9 @@ def tiny_module(variant, **changes):
     kind, options = VARIANTS[variant]
     encoder = changes.pop("encoder", {})
     if isinstance(encoder, dict):
-        encoder = (TransformerOptions if kind.wiring else EncoderOptions)(**TINY | options.get("encoder", {}) | encoder)
+        encoder = (TransformerOptions if kind.encoder_type else EncoderOptions)(
+            **TINY | options.get("encoder", {}) | encoder
+        )
     torch.manual_seed(0)
     return kind(**{"head": HeadOptions(width=32), **options, **changes, "encoder": encoder})
 

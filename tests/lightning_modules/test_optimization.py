@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from chartless import InputError
-from chartless.lightning_modules.optimization import OptimizerOptions, Schedule, adamw
+from chartless.lightning_modules.optimization import OptimizerOptions, Schedule, built_in_optimizer
 
 
 def make(total=6, timed=False, **options):
@@ -67,7 +67,8 @@ def test_the_head_has_its_own_rate_and_biases_do_not_decay():
     network = torch.nn.Sequential(
         torch.nn.Linear(2, 2), torch.nn.Linear(2, 2), torch.nn.Linear(2, 2).requires_grad_(False)
     )
-    optimizer = adamw(network, network[0], OptimizerOptions(lr=0.1, head_lr=0.2, weight_decay=0.3), fused=False)
+    network.encoder = network[0]
+    optimizer = built_in_optimizer(network, OptimizerOptions(lr=0.1, head_lr=0.2, weight_decay=0.3), fused=False)
     settings = {
         weight: (group["lr"], group["weight_decay"]) for group in optimizer.param_groups for weight in group["params"]
     }

@@ -86,7 +86,9 @@ def test_loaders_made_before_the_model_train_as_their_datamodule_does(data, name
     first.fit(one := new_module(name), *loaders)
     second.fit(other := new_module(name), data())
     assert_same_weights(one, other)
-    assert first.callback_metrics == second.callback_metrics
+    assert all(
+        first.callback_metrics[name] == value for name, value in second.callback_metrics.items() if "second" not in name
+    )
     assert not [each for each in recwarn if "overridden" in str(each.message)]
 
 

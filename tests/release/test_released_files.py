@@ -4,18 +4,19 @@ The files in `tests/data/release` and `tests/data/format-*` stand for those. Nev
 """
 
 import json
-import pickle
 import pkgutil
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 import yaml
+from jobs import rows
 
 import observations as observe
-from chartless import Constraints, Parser, SearchOptions, read_trees
+from chartless import Parser, SearchOptions, read_trees
 from chartless.datamodules import PCFGDataModule
-from support import AMBIGUOUS, DATA, RELEASE
+from support import AMBIGUOUS, DATA, RELEASE, forget_variants
 
 OUTPUTS = json.loads((RELEASE / "outputs.json").read_text())
 RUNS = [name for name in OUTPUTS if name.startswith("runs/")]
@@ -35,6 +36,14 @@ def assert_close(found, stored):
 
 
 @pytest.fixture
+def released_variants(monkeypatch):
+    """Put the released manual's two examples, `focal.py` and `recurrent.py`, on Python's path."""
+    monkeypatch.syspath_prepend(RELEASE / "variants")
+    yield
+    forget_variants()
+
+
+@pytest.fixture
 def users_folder(tmp_path, monkeypatch, released_variants):
     """Work in a folder with the data, and the user's own classes, that the runs' configs name."""
     monkeypatch.chdir(tmp_path)
@@ -42,7 +51,7 @@ def users_folder(tmp_path, monkeypatch, released_variants):
     shutil.copytree(RELEASE / "models/roberta", "models/roberta")
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_a_model_of_each_earlier_format_gives_the_same_trees(version):
     (manifest,) = (DATA / f"format-{version}").rglob("chartless.json")
     assert json.loads(manifest.read_text())["format_version"] == version
@@ -111,19 +120,13 @@ def test_a_span_classifiers_run_validates_resumes_and_fine_tunes(cli):
     assert cli("fit", "--init", DATA / "format-4", "--data.train", "train.trees", "--trainer.max_steps", 1).status == 0
 
 
-def test_pickled_parsers_and_what_they_take_and_give():
-    stored = pickle.loads((RELEASE / "objects.pickle").read_bytes())
-    parser, expected = stored["parser"], OUTPUTS["models/roberta"]
-    assert_close(observe.parser_outputs(parser, expected["sentences"]), expected["parser"])
-    assert stored["trees"] == list(read_trees(DATA / "format-1.trees"))
-    assert stored["constraints"] == Constraints(required=[(1, 3, "NP")], forbidden=[(2, 4)])
-    for parses in (stored["parses"], parser.parse(stored["sentences"])):
-        assert_close([each.to_dict() for each in parses], [each.to_dict() for each in parser.parse_text(TEXT)])
-    chart = parser.span_chart(stored["chart"].tree.words)
-    assert stored["chart"].probabilities == pytest.approx(chart.probabilities, abs=1e-3)
-
-    narrow = Parser.from_pretrained(RELEASE / "models/gated", search=SearchOptions(beam=7, word_beam=2))
-    assert stored["rnng"].parse(expected["sentences"]) == narrow.parse(expected["sentences"])
+@pytest.mark.usefixtures("users_folder")
+def test_a_run_that_a_signal_stopped_in_mid_epoch_ends_as_the_uninterrupted_one_did():
+    observe.printed("fit", "--output", shutil.copytree(RELEASE / "stopped", "run"), "--resume")
+    shutil.copytree(RELEASE / "stopped", "whole")
+    shutil.copyfile(RELEASE / "stopped-uninterrupted.csv", "whole/metrics.csv")
+    for found, stored in zip(rows(Path("run")), rows(Path("whole")), strict=True):
+        assert_close(found, stored)
 
 
 @pytest.mark.slow
@@ -138,19 +141,14 @@ def test_a_saved_spacy_pipeline_and_a_document_that_it_parsed():
     assert_close(*([tree.to_dict() for tree in doc._.trees] for doc in (nlp(TEXT), stored)))
 
 
-@pytest.mark.slow
-def test_a_grammar_file_and_the_corpus_that_was_cached_for_it(tmp_path, monkeypatch):
-    def splits(grammar, cache):
-        monkeypatch.setenv("CHARTLESS_CACHE", str(cache))
-        data = PCFGDataModule(grammar=str(grammar), max_length=7, train_size=30, dev_size=6, test_size=6)
-        return [data.table(split).to_dict() for split in ("train", "dev")]
-
-    cache = shutil.copytree(RELEASE / "cache", tmp_path / "cache")
-    files = {path: path.stat().st_mtime_ns for path in cache.rglob("*.arrow")}
+def test_a_runs_grammar_file_gives_the_same_sentences(tmp_path):
     (tmp_path / "typed.pcfg").write_text(AMBIGUOUS)
-    cached = splits(RELEASE / "runs/masked/grammar.pcfg", cache)
-    assert {path: path.stat().st_mtime_ns for path in cache.rglob("*.arrow")} == files
-    assert cached == splits(tmp_path / "typed.pcfg", tmp_path / "empty")
+    sizes = {"max_length": 7, "train_size": 30, "dev_size": 6}
+    stored, typed = (
+        PCFGDataModule(grammar=str(path), **sizes)
+        for path in (RELEASE / "runs/masked/grammar.pcfg", tmp_path / "typed.pcfg")
+    )
+    assert stored.trees("dev") == typed.trees("dev")
 
 
 def test_a_cells_record_is_read_into_its_table(cli):

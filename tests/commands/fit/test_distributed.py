@@ -129,7 +129,7 @@ def test_the_figures_of_an_odd_number_of_sentences_are_those_of_one_process(cli,
     assert result.status == 0, result.err
     *in_fit, alone = (row for row in rows(run) if "val_loss" in row)
     (together,) = (row for row in in_fit if row["step"] == alone["step"])
-    assert together == pytest.approx(alone, rel=1e-4)
+    assert {name: together[name] for name in alone} == pytest.approx(alone, rel=1e-4)
     assert alone.get("val_sentences", 1) % 2 == 1
 
 
@@ -216,6 +216,8 @@ def test_slurm_tasks_save_and_requeue_on_a_signal_and_the_same_command_goes_on(j
     fit.append(callback("Mishap", what="SIGUSR1", batch=3, rank=1))
     slurm = {"JOB_ID": "4242", "NTASKS": "2", "NTASKS_PER_NODE": "2", "NNODES": "1", "NODELIST": "127.0.0.1"}
     slurm |= {"STEP_NUM_TASKS": "2", "STEP_NUM_NODES": "1", "NODEID": "0"}
+    # This is the name of a job under salloc, which Lightning does not take for a SLURM job.
+    slurm["JOB_NAME"] = "interactive"
     shared = {f"SLURM_{name}": value for name, value in slurm.items()}
     shared |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "GLOO_SOCKET_IFNAME": "lo"}
     for statuses in ([143, 0], [0, 0]):
@@ -240,8 +242,9 @@ SRUN = {**SBATCH, "SLURM_STEP_NUM_TASKS": "6", "SLURM_STEP_NUM_NODES": "3"}
     [
         ({}, 2, (1, 2, [])),
         (TORCHRUN, 1, (2, 4, [])),
+        (SRUN | {"SLURM_JOB_NAME": "interactive"}, 1, (3, 2, ["SLURMEnvironment"])),
         (TORCHRUN, "4,5,6,7", (2, "4,5,6,7", [])),
-        (SRUN, "auto", (3, 2, [])),
+        (SRUN, "auto", (3, 2, ["SLURMEnvironment"])),
         (SRUN | TORCHRUN, 1, (2, 4, [])),
         (SBATCH, 4, (1, 4, ["LightningEnvironment"])),
     ],

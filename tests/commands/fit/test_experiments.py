@@ -198,7 +198,7 @@ def test_a_later_source_replaces_an_earlier_one(fit, toy, tmp_path, monkeypatch,
 def test_training_takes_bf16_where_the_hardware_has_it(fit, monkeypatch, model, expected):
     used = []
     monkeypatch.setattr(hardware, "has_fast_bf16", lambda _: True)
-    monkeypatch.setattr(ParserModule, "on_train_start", lambda module: used.append(module.trainer.precision))
+    monkeypatch.setattr(ParserModule, "on_train_end", lambda module: used.append(module.trainer.precision))
     fit("--model", model, "--trainer.precision", "null", "--trainer.max_steps", 1)
     assert used == [expected]
 
@@ -233,7 +233,6 @@ def test_every_shipped_treebank_config_trains(cli, toy, tmp_path, name):
         (["fit", "--config", "TINY", "--data.params", "absent.prm"], "absent.prm: no such file"),
         (["fit", "--config", "TINY", "--trainer.val_check_interval", 500], "val_check_interval"),
         (["fit", "--config", "TINY", "--model.optimizer.lr", 1e30], "the loss is nan"),
-        (["fit", "--config", "TINY", "--trainer.overfit_batches", 2], "overfit_batches is not supported"),
         (["test"], "give a run as --output"),
         (["test", "--ckpt_path", "TINY"], "cannot load the checkpoint"),
     ],

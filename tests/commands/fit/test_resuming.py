@@ -13,6 +13,7 @@ from jobs import assert_gradients_are_the_global_batchs, assert_same_training, c
 
 from chartless import Parser
 from chartless.callbacks.metrics_file import MetricsFile
+from chartless.runs import Run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and /dev/full")
 
@@ -75,7 +76,7 @@ def test_sigterm_to_the_workers_and_wandb_too(fit, whole, resume, tmp_path):
         assert finish(start({"fit": command}, tmp_path / "report", WANDB_MODE="offline", WANDB_SERVICE="")) == 0
         result = json.loads((tmp_path / "report").read_text())["fit"]
         assert (result["status"], step_of(tmp_path)) == (143, batch + 1), result["err"]
-        assert result["err"].count("wandb's process has ended") == 1
+        assert result["err"].count("cannot log the metrics") == 1
     assert resume().status == 0
     assert_same_training(tmp_path, whole("no dev, workers"))
 
@@ -163,12 +164,14 @@ def test_a_run_that_began_from_another_starts_there_again(cli, fit, whole, resum
     assert [row["step"] for row in rows(tmp_path) if "lr" in row] == list(range(24, 32))
 
 
-def test_the_checkpoint_is_read_once_and_a_damaged_record_is_named(whole, resume, tmp_path, monkeypatch):
+def test_the_checkpoints_weights_are_read_once_and_a_damaged_record_is_named(whole, resume, tmp_path, monkeypatch):
     shutil.copytree(whole("plain"), tmp_path, dirs_exist_ok=True)
     reads, load = [], torch.load
-    monkeypatch.setattr(torch, "load", lambda *args, **kwargs: reads.append(args) or load(*args, **kwargs))
-    assert (resume().status, len(reads)) == (0, 1)
-    for text, message in [("[", "is damaged"), ('{"format_version": 2}', "newer release")]:
+    monkeypatch.setattr(
+        torch, "load", lambda *args, **kwargs: reads.append(kwargs.get("mmap")) or load(*args, **kwargs)
+    )
+    assert (resume().status, reads) == (0, [True, None])
+    for text, message in [("[", "is damaged"), ('{"format_version": 3}', "newer release")]:
         (tmp_path / "run.json").write_text(text)
         assert message in resume().err
 
@@ -180,5 +183,5 @@ def test_an_epochs_last_step_counts_its_fewer_batches_in_full(cli, fit, tmp_path
 
 def test_a_row_that_was_cut_short_is_dropped(tmp_path):
     (tmp_path / "metrics.csv").write_text("step,loss\n0,1.5\n1,0.")
-    MetricsFile(tmp_path / "metrics.csv").log_metrics({"loss": 0.25}, 2)
+    MetricsFile(Run(tmp_path)).log_metrics({"loss": 0.25}, 2)
     assert rows(tmp_path) == [{"step": 0, "loss": 1.5}, {"step": 2, "loss": 0.25}]

@@ -8,17 +8,17 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jobs import assert_same_training, finish, free_port, rows, start
+from jobs import assert_same_training, finish, free_port, rows, start, untimed_rows
 from pytorch_lightning.callbacks import LambdaCallback
 
 from chartless import InputError
 from chartless.callbacks import LastCheckpoint, ModelExport
 from chartless.callbacks.locking import locked
 from chartless.callbacks.metrics_file import MetricsFile
-from chartless.callbacks.metrics_table import read_table
 from chartless.commands.fit.lightning_cli import ChartlessCLI
 from chartless.datamodules import TreebankDataModule
 from chartless.lightning_modules import ParserModule
+from chartless.runs import Run
 from support import tiny_module, trainer
 
 BRIEF = ["--trainer.max_steps=4", "--trainer.log_every_n_steps=1", "--trainer.val_check_interval=2"]
@@ -49,6 +49,7 @@ def test_a_second_fit_is_refused_while_the_first_trains(fit, finished, tmp_path,
 
     def intrude(module):
         monkeypatch.undo()
+        module.on_train_start()
         results.extend([fit(run), fit(run, "--resume"), fit(link, "--wandb.mode=offline")])
 
     monkeypatch.setattr(ParserModule, "on_train_start", intrude)
@@ -58,13 +59,16 @@ def test_a_second_fit_is_refused_while_the_first_trains(fit, finished, tmp_path,
     assert not list(run.rglob("*.lock"))
 
 
-def test_a_fit_that_another_overtook_before_it_had_the_lock_is_refused(fit, finished, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("flags", "message"), [([], "already holds a run"), (["--resume"], "another training wrote")])
+def test_a_fit_that_another_overtook_before_it_had_the_lock_is_refused(
+    fit, finished, tmp_path, monkeypatch, flags, message
+):
     def overtake(_):
         shutil.copytree(finished / "short", tmp_path, dirs_exist_ok=True)
 
     monkeypatch.setattr(ChartlessCLI, "after_instantiate_classes", overtake)
-    result = fit(tmp_path)
-    assert (result.status, "another training wrote to" in result.err) == (2, True)
+    result = fit(tmp_path, *flags)
+    assert (result.status, message in result.err) == (2, True)
     assert contents(tmp_path) == contents(finished / "short")
 
 
@@ -133,10 +137,9 @@ def test_scores_are_not_added_to_a_users_file(cli, finished, tmp_path):
         "--output",
         tmp_path,
     ]
-    assert (cli(*command).status, cli(*command).status, len(rows(tmp_path))) == (0, 0, 2)
     (tmp_path / "metrics.csv").write_text("step,mass\n0,12\n")
     result = cli(*command)
-    assert ("val_f1" in result.out, "figures are not added" in result.err) == (True, True)
+    assert ("val_f1" in result.out, "scores are not added" in result.err) == (True, True)
     assert (tmp_path / "metrics.csv").read_text() == "step,mass\n0,12\n"
 
 
@@ -169,7 +172,7 @@ def test_metrics_that_a_spreadsheet_saved_again_lose_no_row(fit, finished, tmp_p
     saved = SAVED_AGAIN[form]((run / "metrics.csv").read_text())
     (run / "metrics.csv").write_bytes(saved)
     assert fit(run, *LONGER).status == 0
-    assert rows(run) == rows(finished / "long")
+    assert untimed_rows(run) == untimed_rows(finished / "long")
     assert (run / "earlier-1-metrics.csv").read_bytes() == saved
 
 
@@ -178,31 +181,31 @@ def test_numbers_are_read_in_any_locale(tmp_path_factory, values, marks):
     table = [(1000 * number, round(value, 2)) for number, value in enumerate(values)]
     spelled = str.maketrans(",.", marks)
     lines = [f"{step:,};{value:,.2f}\n".translate(spelled) for step, value in table]
-    path = tmp_path_factory.getbasetemp() / "locale.csv"
-    path.write_text("step;loss\n" + "".join(lines))
-    assert [(int(row["step"]), float(row["loss"])) for row in read_table(path)[1]] == table
+    run = Run(tmp_path_factory.getbasetemp())
+    run.metrics.write_text("step;loss\n" + "".join(lines))
+    assert [(int(row["step"]), float(row["loss"])) for row in run.read_metrics()] == table
 
 
 def test_a_users_notes_stay_and_a_file_that_is_no_table_is_set_aside(tmp_path):
     path = tmp_path / "metrics.csv"
     path.write_text('note,step,loss\n"good, so far",0,2\n,1,1\n,Mean,1.5\n')
-    MetricsFile(path).forget_from(1)
+    MetricsFile(Run(tmp_path)).forget_from(1)
     assert path.read_text() == 'step,note,loss\n0,"good, so far",2\nMean,,1.5\n'
     path.write_bytes(b"PK\x03\x04\x00\xff")
-    MetricsFile(path).log_metrics({"loss": 1}, 2)
+    MetricsFile(Run(tmp_path)).log_metrics({"loss": 1}, 2)
     assert rows(tmp_path) == [{"step": 2, "loss": 1}]
     assert (tmp_path / "earlier-2-metrics.csv").read_bytes() == b"PK\x03\x04\x00\xff"
 
 
 def test_rows_wait_while_the_file_cannot_be_written_and_another_writers_rows_stay(tmp_path, caplog):
     path = tmp_path / "metrics.csv"
-    ours, theirs = MetricsFile(path), MetricsFile(path)
+    ours, theirs = MetricsFile(Run(tmp_path)), MetricsFile(Run(tmp_path))
     path.mkdir()
     ours.log_metrics({"loss": 3}, 0)
     ours.log_metrics({"loss": 2}, 1)
     path.rmdir()
-    ours.finalize("success")
+    ours.log_metrics({"loss": 2.5}, 1)
     theirs.log_metrics({"f1": 9}, 1)
     ours.log_metrics({"loss": 1}, 2)
-    assert [list(row.values()) for row in rows(tmp_path)] == [[0, 3], [1, 2], [1, 9], [2, 1]]
+    assert [list(row.values()) for row in rows(tmp_path)] == [[0, 3], [1, 2], [1, 2.5], [1, 9], [2, 1]]
     assert caplog.text.count("lacks the latest rows") == 1

@@ -162,7 +162,6 @@ def others():
     """Store a spaCy pipeline with a parsed document, and a table cell's record."""
     import spacy
 
-    import chartless.integrations.spacy_component
     from chartless.reproduce.records import Records
 
     nlp = spacy.blank("xx")

@@ -21,7 +21,9 @@ _EVALUATION_DEFAULTS = (
     *("--trainer.accelerator=auto", "--trainer.strategy=auto", "--trainer.devices=1", "--trainer.num_nodes=1"),
     *("--trainer.overfit_batches=0", "--ckpt_path=null"),
 )
-_TREEBANK = {f"data.{key}" for key in ("train", "dev", "test", "name", "root", "dataset", "dataset_config", "treebanks")}
+_TREEBANK = {
+    f"data.{key}" for key in ("train", "dev", "test", "name", "root", "dataset", "dataset_config", "treebanks")
+}
 _GENERATOR = {f"data.{key}" for key in ("nonterminals", "terminals", "binary_rules", "lexical_rules", "grammar_seed")}
 SOURCES = _TREEBANK | _GENERATOR | {"data.grammar"}
 _CLASSES = ("TreebankDataModule", "PCFGDataModule")

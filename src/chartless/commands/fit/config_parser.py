@@ -18,7 +18,11 @@ from chartless.trees.corpora import CorpusName
 from chartless.trees.parameters import STANDARD
 
 _MODE = "chartless"
-_MODEL_KEYS = ("init", "ckpt_path", *(f"model.init_args.{key}" for key in ("encoder.pretrained", "proposal", "teacher")))
+_MODEL_KEYS = (
+    "init",
+    "ckpt_path",
+    *(f"model.init_args.{key}" for key in ("encoder.pretrained", "proposal", "teacher")),
+)
 
 
 class ConfigParser(LightningArgumentParser):

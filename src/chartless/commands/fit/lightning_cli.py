@@ -139,7 +139,9 @@ class ChartlessCLI(LightningCLI):
 
     def _known_keys(self, words: list[str]) -> list[str]:
         """Return the names of all the options of the classes that the arguments name."""
-        classes = [f"--{key}={name}" for key in ("model", "data") if (name := self.arguments.setting(f"{key}.class_path"))]
+        classes = [
+            f"--{key}={name}" for key in ("model", "data") if (name := self.arguments.setting(f"{key}.class_path"))
+        ]
         with suppress(ArgumentError):
             defaults = self.parser.parse_args([*words[:2], *classes, *(w for w in words if w.startswith("--data="))])
             return list(flat_settings(yaml.safe_load(self.parser.dump(defaults, skip_none=False))))
@@ -179,7 +181,9 @@ class ChartlessCLI(LightningCLI):
             config.init = self.init
             return
         if config.init and stored.get("init") not in (config.init, os.path.abspath(os.path.expanduser(config.init))):
-            logger.warning("%s goes on from its own checkpoint, so --init %s has no effect", self.run.folder, config.init)
+            logger.warning(
+                "%s goes on from its own checkpoint, so --init %s has no effect", self.run.folder, config.init
+            )
         config.init, config.ckpt_path = stored.get("init"), stored.get("ckpt_path")
         if self.arguments.setting("seed_everything") in (True, "true"):
             config.seed_everything = stored["seed_everything"]
@@ -215,7 +219,9 @@ class ChartlessCLI(LightningCLI):
     def fit(self) -> None:
         trainer, run = self.trainer, self.run
         files = next(iter(callbacks_of(trainer, RunFiles)), None)
-        reports = [Path(trainer.default_root_dir, name) for name in (TABLE, PLOT) if callbacks_of(trainer, CKYBenchmark)]
+        reports = [
+            Path(trainer.default_root_dir, name) for name in (TABLE, PLOT) if callbacks_of(trainer, CKYBenchmark)
+        ]
         with ExitStack() as stack:
             try:
                 if files and trainer.is_global_zero:
@@ -293,7 +299,9 @@ class ChartlessCLI(LightningCLI):
 
     def _call(self, method: Any, **options: Any) -> Any:
         try:
-            return method(self.model, datamodule=self.datamodule, ckpt_path=self.checkpoint, weights_only=True, **options)
+            return method(
+                self.model, datamodule=self.datamodule, ckpt_path=self.checkpoint, weights_only=True, **options
+            )
         except (SharedError, Stopped):
             raise
         except Exception:

@@ -42,7 +42,10 @@ def new_trainer(options: dict[str, Any], ours: list[Callback], module: ParserMod
         # Lightning would take Apple's MPS, which has no float64 and no DDP.
         options["accelerator"] = "cpu"
     saves = _has(ours, LastCheckpoint)
-    callbacks = [*ours, *(each for each in listed(options["callbacks"]) if saves or not _has([each], lightning.Checkpoint))]
+    callbacks = [
+        *ours,
+        *(each for each in listed(options["callbacks"]) if saves or not _has([each], lightning.Checkpoint)),
+    ]
     # Lightning would add its Timer last. `ModelExport` must run after it, to have the final step validated.
     if options["max_time"] is not None and not _has(callbacks, lightning.Timer):
         callbacks.insert(0, lightning.Timer(options.pop("max_time")))

@@ -108,7 +108,7 @@ class SpanHead(nn.Module):
 class ConcatenationHead(SpanHead):
     """Equation 1 of Khalighinejad et al., where h_i and h_j are the vectors of the span's first and last word:
 
-        p(label | i, j) = softmax(FFN([h_i[:d/2]; h_j[d/2:]]))
+    p(label | i, j) = softmax(FFN([h_i[:d/2]; h_j[d/2:]]))
     """
 
     def __init__(self, width: int, labels: int, options: HeadOptions) -> None:

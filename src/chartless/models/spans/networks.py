@@ -42,7 +42,7 @@ class SpanNetwork(nn.Module):
     """An encoder, a span head and a tagger. Call it for `Features`, and then call `head` for the spans of interest.
 
     Attributes:
-        family: Its key in `FAMILIES`, which saved models store. It is never inherited, and defaults to the class's name.
+        family: Its key in `FAMILIES`, which saved models store. A subclass's defaults to its own name.
         summary: What it is, in a phrase for model cards and error messages.
         option_types: The dataclass of each keyword argument of the constructor. A saved model stores their values.
         differentiates_encoder: It predicts from gradients, so its encoder must allow a second backward pass.

@@ -90,7 +90,7 @@ class Layer(nn.Module):
 class CopyGateLayer(Layer):
     """The layer of the Neural Data Router (Csordás et al. 2021), in which a gate lets a word keep its old state:
 
-        a = LN(h + attention(h)),   g = sigmoid(FFN_gate(a)),   h' = g · LN(FFN(a)) + (1 - g) · h
+    a = LN(h + attention(h)),   g = sigmoid(FFN_gate(a)),   h' = g · LN(FFN(a)) + (1 - g) · h
     """
 
     def __init__(self, options: TransformerOptions) -> None:
