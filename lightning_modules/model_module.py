@@ -20,11 +20,12 @@ from chartless.models import FAMILIES, Ability, Blueprint, Model
 from chartless.models.descriptions import described_model
 from chartless.models.extension import extended
 from chartless.models.handover import DataInfo
+from chartless.models.loading import CHECKPOINT_KEY
 from chartless.models.provenance import record_fine_tuning, record_provenance
 from chartless.models.spans import Decoder, TransformerEncoder
 from chartless.models.spans.encoders.hugging_face import EncoderOptions
 from chartless.models.spans.encoders.transformer import TransformerOptions
-from chartless.models.storage import CHECKPOINT_KEY, load_model, save_model
+from chartless.models.storage import load_model, save_model
 from chartless.pcfg.grammar import Grammar
 from chartless.private_apis import move_compilation
 from chartless.trees.tree import Tree

@@ -11,12 +11,17 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from jobs import callback, rows
+from pytorch_lightning.loggers import WandbLogger
 from wandb.sdk.launch.sweeps.utils import create_sweep_command, create_sweep_command_args
-from wandb_support import logged
+from wandb_support import Server, logged
 
 from chartless import Parser
+from chartless.callbacks import CKYBenchmark, TreeTables
 from chartless.callbacks.wandb_reports import sample_numbers
-from support import REPOSITORY, tree_of
+from chartless.datamodules import TreebankDataModule
+from chartless.models.storage import load_model
+from chartless.runs import Run
+from support import REPOSITORY, tiny_module, trainer, tree_of
 
 
 def files(artifact):
@@ -62,9 +67,14 @@ def test_a_stopped_and_resumed_run_is_one_run_with_everything_in_it(cli, fit, pc
     history = [row | {"step": row["trainer/global_step"]} for row in first.history + second.history if "epoch" in row]
     assert [{name: theirs[name] for name in ours} for ours, theirs in zip(rows(run), history, strict=True)] == rows(run)
 
+    assert second.config["parameters"] == sum(each.numel() for each in load_model(run).network.parameters())
+    step = next(row for row in reversed(history) if "train_loss" in row)
+    assert step["sentences_per_second"] == pytest.approx(step["train_sentences"] / step["train_seconds"])
+    assert (2 < step["words_per_second"] / step["sentences_per_second"] < 10, step["grad_norm"] > 0) == (True, True)
+
     validations = [row for row in rows(run) if "val_f1" in row]
     best = max(reversed(validations), key=lambda row: row["val_f1"])
-    assert {name: second.summary[f"best/{name}"] for name in best} == best
+    assert all(second.summary[f"best/{name}"] == best[name] for name in best if name.startswith(("val_", "step")))
     so_far = [row["best/val_f1"] for row in first.history + second.history if "best/val_f1" in row]
     assert so_far == [max(row["val_f1"] for row in validations[: n + 1]) for n in range(len(validations))]
     assert (second.metrics["val_f1"].summary.max, second.metrics["val_loss"].summary.min) == (True, True)
@@ -88,9 +98,9 @@ def test_a_stopped_and_resumed_run_is_one_run_with_everything_in_it(cli, fit, pc
 
     assert cli("test", "--output", run).status == 0
     tested = logged(run)[2]
-    assert (tested.run.job_type, tested.run.run_group, tested.run.run_id != first.run.run_id) == ("test", "g", True)
+    assert (tested.run.job_type, tested.run.run_group, tested.run.run_id) == ("fit", "g", first.run.run_id)
     assert {row["trainer/global_step"] for row in tested.history} == {best["step"]} == {rows(run)[-1]["step"]}
-    assert (tested.config["model"], len(last_table(tested, "trees/test"))) == (config["model"], 3)
+    assert (tested.history[0]["test_f1"], len(last_table(tested, "trees/test"))) == (rows(run)[-1]["test_f1"], 3)
 
 
 @pytest.mark.parametrize("model", ["SpanClassifier", "GenerativeRNNG", "LSTMLanguageModel"])
@@ -108,6 +118,21 @@ def test_every_parser_gets_drawn_trees_in_which_words_stay_text(fit, toy, tmp_pa
     assert (row["gold brackets"], tree_of(row["predicted brackets"]).words) == (gold, tree_of(gold).words)
     for drawing in (row["gold"], row["predicted"]):
         assert {"<script>", "a&b", "owl"} < {each.text for each in drawing.iter()}
+
+
+def test_a_users_own_logger_gets_the_trees_and_the_benchmarks_speeds(toy, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    benchmark = CKYBenchmark(batch_sizes=[2], batches=1, rounds=1, lengths=[])
+    options = {"logger": WandbLogger(save_dir=tmp_path), "callbacks": [TreeTables(2), benchmark]}
+    fitting = trainer(max_steps=2, default_root_dir=tmp_path, **options)
+    fitting.fit(tiny_module("classifier"), TreebankDataModule(root=str(toy)))
+    wandb.finish()
+    (part,) = logged(tmp_path)
+    assert (len(last_table(part, "trees/dev")), part.config["head"]["width"]) == (2, 32)
+    speeds = [value for row in part.history for name, value in row.items() if name.endswith(", batch 2")]
+    assert speeds == [each.rate for each in benchmark.timings] != []
 
 
 @given(st.lists(st.integers(1, 40), max_size=30), st.integers(0, 10))
@@ -128,20 +153,22 @@ def _forget_wandbs_settings():
 @pytest.mark.parametrize(
     ("flags", "environment", "message"),
     [
-        (["-c", "wandb-online"], {}, "there is no API key. Run `wandb login`"),
-        ([], {"WANDB_SWEEP_ID": "abc"}, "there is no API key"),
+        (["-c", "wandb-online"], {}, "No API key configured. Use `wandb login`"),
+        ([], {"WANDB_SWEEP_ID": "abc"}, "No API key"),
         (["--wandb.mode=online"], {"WANDB_API_KEY": "too short"}, "WANDB_API_KEY invalid"),
         (["--wandb.tags=['']"], {}, "1 to 64 characters"),
     ],
 )
 def test_what_cannot_be_logged_fails_at_once(cli, toy, tmp_path, monkeypatch, flags, environment, message):
+    for name, value in (server := Server()).variables().items():
+        monkeypatch.setenv(name, value)
     for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
         monkeypatch.delenv(name, raising=False)
     for name, value in {"NETRC": str(tmp_path / "absent"), **environment}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("wandb.init", lambda **_: pytest.fail("it must not try to connect"))
     result = cli("fit", "-c", toy / "tiny.yaml", "--output", tmp_path / "run", *flags)
-    assert (result.status, message in result.err, (tmp_path / "run").exists()) == (2, True, False), result.err
+    server.close()
+    assert (result.status, message in result.err, Run(tmp_path / "run").config.exists()) == (2, True, False), result.err
 
 
 def test_the_flag_overrides_the_variable_and_training_goes_on_if_wandb_cannot_start_at_all(

@@ -112,8 +112,8 @@ def test_pretraining_follows_appendix_e():
     assert (model.optimizer_options.lr, model.optimizer_options.warmup_steps) == (1e-4, trainer.max_steps / 10)
     # A sentence has 18 words on average, and two markers.
     assert data.batch_tokens * 32 / 20 == 4096
-    assert model.wiring.shared_layers
-    assert not built("paper/pretraining-unshared")[0].wiring.shared_layers
+    assert model.encoder_type.shared_layers
+    assert not built("paper/pretraining-unshared")[0].encoder_type.shared_layers
 
 
 @pytest.mark.parametrize("rules", [100, 400, 800])

@@ -2,14 +2,13 @@ import json
 
 import datasets
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chartless import InputError
+from chartless import InputError, Tree
 from chartless.datamodules import TreebankDataModule
-from chartless.datamodules.batching import TrainingBatches, evaluation_batches
 from chartless.datamodules.tables import rows_to_trees, tree_table
-from support import FEW_TREES, OWLS, random_trees, tree_of, trees_of
+from support import FEW_TREES, OWLS, as_rank, random_trees, tree_of, trees_of
 
 SIZES = st.lists(st.integers(1, 30), min_size=4, max_size=50)
 
@@ -26,8 +25,9 @@ def test_trees_survive_a_dataset(trees):
 
 
 def test_files_folders_globs_and_lists(toy):
-    data = TreebankDataModule(train=str(toy / "t*.trees"), dev=[str(toy / "dev.trees")] * 2, test=str(toy))
-    assert [len(data.table(split)) for split in ("train", "dev", "test")] == [73, 42, 94]
+    data = TreebankDataModule(train=str(toy / "t*.trees"), dev=[str(toy / "dev.trees")] * 2)
+    assert [len(data.table(split)) for split in ("train", "dev")] == [73, 42]
+    assert len(TreebankDataModule(test=str(toy)).table("test")) == 94
 
 
 def test_an_edited_file_is_read_anew(tmp_path):
@@ -82,28 +82,70 @@ def test_long_sentences_leave_training_with_a_warning_but_not_evaluation(tmp_pat
     assert "left out 3 training tree(s)" in caplog.text
 
 
+def of_sizes(sizes):
+    trees = [Tree(["owl"] * size, ["NN"] * size, ()) for size in sizes]
+    return TreebankDataModule(train=trees, dev=trees, batch_tokens=40, eval_batch_tokens=40)
+
+
+def numbers(loader):
+    return [batch.numbers for batch in loader]
+
+
 @given(SIZES, st.integers(1, 4))
-def test_processes_get_equal_training_shares_that_cover_the_data(sizes, processes):
-    samplers = [TrainingBatches(sizes, 40, seed=0, rank=rank, processes=processes) for rank in range(processes)]
-    shares = [list(sampler) for sampler in samplers]
-    assert {len(share) for share in shares} == {len(samplers[0])}
+@settings(max_examples=20)
+def test_ranks_get_equal_training_shares_that_cover_the_data_and_each_dev_sentence_once(sizes, ranks):
+    data = of_sizes(sizes)
+    shares = [numbers(as_rank(data, rank, ranks).train_dataloader()) for rank in range(ranks)]
+    assert {len(share) for share in shares} == {len(data.train_dataloader())}
     assert {number for share in shares for batch in share for number in batch} == set(range(len(sizes)))
-
-
-@given(SIZES, st.integers(1, 4))
-def test_evaluation_counts_each_sentence_once(sizes, processes):
-    shares = [evaluation_batches([*sizes, 0], 40, rank=rank, processes=processes) for rank in range(processes)]
+    shares = [numbers(as_rank(data, rank, ranks).val_dataloader()) for rank in range(ranks)]
     assert all(shares)
     assert sorted(number for share in shares for batch in share for number in batch) == list(range(len(sizes)))
 
 
 def test_each_epoch_has_its_own_order_and_can_be_resumed():
-    sampler = TrainingBatches([5] * 30, 10, seed=0)
-    first = list(sampler)
-    sampler.set_epoch(1)
-    second = list(sampler)
+    data = of_sizes([5] * 30)
+    first, second = (numbers(as_rank(data, 0, 1, (epoch, 0)).train_dataloader()) for epoch in (0, 1))
     assert sorted(map(sorted, first)) != sorted(map(sorted, second))
-    sampler.resume(0, 4)
-    assert list(sampler) == first[4:]
-    sampler.set_epoch(1)
-    assert list(sampler) == second
+    assert numbers(loader := as_rank(data, 0, 1, (0, 4)).train_dataloader()) == first[4:]
+    loader.sampler.set_epoch(1)
+    assert numbers(loader) == second
+
+
+def test_trees_and_datasets_in_memory(tmp_path):
+    trees, rows = trees_of(FEW_TREES), datasets.Dataset.from_dict({"tree": FEW_TREES.splitlines()})
+    (tmp_path / "few").write_text(FEW_TREES)
+    for source in (trees, iter(trees), rows, tree_table(trees), tmp_path / "few"):
+        assert TreebankDataModule(train=source).trees("train") == trees
+    data = TreebankDataModule(dataset=datasets.DatasetDict(train=rows, validation=rows.select([1])), test=trees[:2])
+    assert [data.trees(split) for split in ("train", "dev", "test")] == [trees, trees[1:2], trees[:2]]
+    with pytest.raises(InputError, match="must be paths, a datasets.Dataset, or trees"):
+        TreebankDataModule(train=[["the", "owl"]])
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ({"train": "tb", "dev": "tb/b.trees"}, 30),
+        ({"train": "tb/*.trees", "dev": "link", "test": "./tb/c.trees"}, 10),
+        ({"train": ["tb/a.trees", "tb/c.trees"], "test": "tb/[bc].trees"}, 10),
+        ({"root": "tb", "test": "tb/c.trees"}, 23),
+        ({"treebanks": [{"train": "tb"}, {"dev": "tb/b.trees", "label": "b"}]}, 30),
+        ({"train": "tb", "dev": "tb"}, 45),
+        ({"train": "tb", "dev": "tb", "test": "tb/c.trees"}, 25),
+    ],
+)
+def test_no_dev_or_test_file_is_trained_on_unless_one_path_names_both(tmp_path, monkeypatch, options, count):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tb").mkdir()
+    (tmp_path / "link").symlink_to("tb/b.trees")
+    for name, size in {"a": 10, "b": 15, "c": 20}.items():
+        (tmp_path / f"tb/{name}.trees").write_text(f"(NP (NN {name}))\n" * size)
+    assert len(TreebankDataModule(**options).table("train")) == count
+
+
+def test_sentences_that_also_occur_in_training_are_counted(caplog):
+    trees = trees_of(FEW_TREES)
+    TreebankDataModule(train=trees[:3], dev=trees[1:], test=trees[2:4]).setup("fit")
+    assert "2 of the 5 dev sentences also occur in training" in caplog.text
+    assert "1 of the 2 test sentences also occur in training" in caplog.text

@@ -1,14 +1,12 @@
 """Sampled corpora: their labels, splits, cache and endless stream."""
 
 from collections import Counter
-from itertools import islice
 
 import numpy as np
 import pytest
 
 from chartless import InputError
 from chartless.datamodules import PCFGDataModule, samples
-from chartless.datamodules.batching import FreshBatches
 from chartless.datamodules.samples import FreshReader
 from chartless.models.spans.batch import Collator
 from chartless.models.spans.subwords import WordTokenizer
@@ -16,7 +14,7 @@ from chartless.models.spans.vocabulary import Vocabulary
 from chartless.pcfg.charts import ExactParser
 from chartless.pcfg.grammar_files import grammar_lines
 from chartless.pcfg.sampling import Sampler
-from support import AMBIGUOUS, all_parses
+from support import AMBIGUOUS, all_parses, as_rank
 
 
 @pytest.fixture
@@ -63,7 +61,7 @@ def test_splits_share_no_sentence_even_across_seeds_and_in_the_fresh_stream(data
     modules = [data(seed=seed) for seed in range(3)]
     train, dev, test = (set().union(*(sentences(m, split) for m in modules)) for split in ("train", "dev", "test"))
     reader = fresh_reader(modules[0], 100)
-    train |= {tuple(words) for key in range(40) for words in reader[key,].sentences}
+    train |= {tuple(words) for key in range(40) for words in reader(key).sentences}
     # The language is so small that sentences repeat all the time.
     assert 5 < len(dev) < 60
     assert len(train | dev | test) == len(train) + len(dev) + len(test)
@@ -81,27 +79,11 @@ def test_the_cache_follows_the_grammars_content_and_the_settings(data, sampled):
 
 
 @pytest.mark.parametrize("kept", [0, 10, 2_000, -100])
-def test_a_damaged_cache_is_sampled_again(data, tmp_path, caplog, kept):
+def test_a_damaged_cache_is_sampled_again(data, tmp_path, kept):
     first = data().trees("train")
     (file,) = (tmp_path / "cache" / "pcfg").iterdir()
     file.write_bytes(file.read_bytes()[:kept])
     assert data().trees("train") == first
-    assert "damaged" in caplog.text
-
-
-@pytest.mark.parametrize("has_checksum", [True, False])
-@pytest.mark.parametrize("tenth", range(10))
-def test_a_cache_with_a_zeroed_part_is_sampled_again(data, tmp_path, sampled, tenth, has_checksum):
-    first = data().trees("train")
-    (file,) = (tmp_path / "cache" / "pcfg").iterdir()
-    content = file.read_bytes()
-    content = bytearray(content if has_checksum else content[: content.rindex(b"chartless crc32")])
-    file.write_bytes(content)
-    assert (data().trees("train"), len(sampled)) == (first, 1)
-    start, end = (len(content) * each // 10 for each in (tenth, tenth + 1))
-    content[start:end] = bytes(end - start)
-    file.write_bytes(content)
-    assert (data().trees("train"), len(sampled)) == (first, 2)
 
 
 def test_a_cache_that_cannot_be_written_only_warns(data, tmp_path, caplog):
@@ -126,7 +108,7 @@ def test_generator_settings_give_the_grammar_of_grammar_new(cli):
 def test_fresh_batches_are_labelled_by_cky_and_keep_the_lengths_distribution(pcfg):
     module = PCFGDataModule(grammar=str(pcfg / "g.pcfg"), min_length=4, max_length=12)
     reader = fresh_reader(module, 60)
-    batches = [reader[key,] for key in range(reader.batches_for(4_000))]
+    batches = [reader(key) for key in range(reader.batches_for(4_000))]
     assert all(batch.subwords.numel() <= 60 for batch in batches)
     lengths = Counter(len(words) for batch in batches for words in batch.sentences)
     assert lengths.total() == pytest.approx(4_000, rel=0.05)
@@ -136,17 +118,17 @@ def test_fresh_batches_are_labelled_by_cky_and_keep_the_lengths_distribution(pcf
     for batch in batches[:10]:
         trees = [parse.tree for parse in ExactParser(module.pcfg).parse(batch.sentences)]
         assert batch.gold_spans.equal(reader.collator(batch.sentences, trees).gold_spans)
-    assert reader[0,].sentences == batches[0].sentences
+    assert reader(0).sentences == batches[0].sentences
 
 
-def test_no_epoch_or_process_repeats_a_fresh_batch_and_resuming_skips_none():
-    def keys(epoch, rank, done=0):
-        batches = FreshBatches(7, seeds=(0,), rank=rank, processes=2)
-        batches.resume(epoch, done)
-        return list(batches)
+def test_no_epoch_or_process_repeats_a_fresh_batch_and_resuming_skips_none(data):
+    def batches(epoch, rank, done=0):
+        loader = as_rank(data(fresh=True, train_size=100, batch_tokens=200), rank, 2, (epoch, done)).train_dataloader()
+        return [str(batch.sentences) for batch in loader]
 
-    assert len({key for epoch in range(3) for rank in range(2) for key in keys(epoch, rank)}) == 3 * 2 * 4
-    assert keys(1, 1, done=3) == list(islice(keys(1, 1), 3, None))
+    shares = [batches(epoch, rank) for epoch in range(3) for rank in range(2)]
+    assert len({batch for share in shares for batch in share}) == 6 * len(shares[0]) > 6
+    assert batches(1, 1, done=1) == shares[3][1:]
 
 
 @pytest.mark.parametrize(

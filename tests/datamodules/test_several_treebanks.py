@@ -12,7 +12,7 @@ from jobs import rows
 
 from chartless import InputError
 from chartless.datamodules import Treebank, TreebankDataModule
-from chartless.datamodules.batching import TrainingBatches
+from chartless.datamodules.batching import TrainingOrder
 from chartless.models.storage import load_model
 from support import FEW_TREES, OWLS, tiny_module, trainer
 
@@ -33,11 +33,10 @@ def data_of(run):
 
 @given(st.lists(st.tuples(st.integers(1, 12), st.sampled_from([0.25, 0.5, 1, 1.5, 3])), min_size=1, max_size=3))
 def test_an_epoch_holds_each_treebank_as_often_as_its_weight_says(shares):
-    sampler = TrainingBatches([5] * sum(count for count, _ in shares), 20, seed=0, shares=shares)
+    order = TrainingOrder([5] * sum(count for count, _ in shares), 20, 0, shares)
     epochs, start = [], 0
     for epoch in range(60):
-        sampler.set_epoch(epoch)
-        epochs.append(Counter(number for batch in sampler for number in batch))
+        epochs.append(Counter(number for batch in range(order.count) for number in order(epoch, batch)))
     for count, weight in shares:
         own, start = range(start, start + count), start + count
         for times in ([epoch[number] for number in own] for epoch in epochs):

@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -41,6 +42,7 @@ HELPERS = REPOSITORY / "tests" / "helpers"
 SHARED = REPOSITORY.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the treebanks in ../shared are absent")
 
+CPU = torch.device("cpu")
 # Where the model tests train.
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA GPU")
@@ -97,6 +99,13 @@ def tiny_module(variant, **changes):
 def trainer(**options):
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     return Trainer(**{"accelerator": DEVICE, "devices": 1, "enable_model_summary": False, **quiet, **options})
+
+
+def as_rank(data, rank, ranks, start=(0, 0)):
+    """Have a datamodule make the batches of one rank, from an epoch and a batch on."""
+    data.trainer = SimpleNamespace(global_rank=rank, world_size=ranks, strategy=SimpleNamespace(root_device=CPU))
+    data.start = start
+    return data
 
 
 def forget_variants():

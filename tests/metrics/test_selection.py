@@ -12,7 +12,7 @@ from chartless import Constraints, Parser, read_trees
 from chartless.datamodules import TreebankDataModule
 from chartless.lightning_modules import SpanClassifier
 from chartless.metrics import SpanF1
-from chartless.metrics.bonus_search import BONUSES, F1_TOLERANCE, BonusSearch
+from chartless.metrics.bonus_search import BONUSES, F1_TOLERANCE, BonusSearch, best_bonus
 from chartless.models.provenance import record_provenance
 from chartless.models.spans.decoding.decoders import DecodeOptions
 from chartless.models.storage import load_model
@@ -83,18 +83,17 @@ def test_fit_saves_the_bonus_with_the_best_dev_f1_and_logs_that_f1(cli, toy, tmp
 
 
 def test_of_bonuses_with_about_the_best_f1_the_one_that_evens_precision_and_recall_wins():
-    search = BonusSearch(SpanF1().scoring)
+    search = BonusSearch("collins")
     # Matched, gold and predicted brackets. The F1 is 90.05, 90.00, 89.90 and then 0.
     search.counts[:3, 2:5] = torch.tensor([[8_825, 10_000, 9_600], [8_955, 10_000, 9_900], [8_990, 10_000, 10_000]])
     search.update([[TREES[-1]]] * len(BONUSES), TREES[-1:])
-    assert search.hand_over(SpanF1()) == BONUSES[1]
+    assert best_bonus(search.compute()) == BONUSES[1]
 
 
 def test_a_subclass_that_validates_in_its_own_way_keeps_the_bonus_that_it_scored(runs, toy):
     class Own(SpanClassifier):
         def validation_step(self, batch, batch_idx):
-            self.mean_loss.update(1.0)
-            self.span_f1.update(self.predict_step(batch, batch_idx), batch.trees)
+            self.log("val_f1", SpanF1()(self.predict_step(batch, batch_idx), batch.trees)["f1"], batch_size=1)
 
     module = Own.from_pretrained(runs())
     module.model.selection = DecodeOptions(bonus=2.0)

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from chartless import InputError, Parser
 from chartless.datamodules import GrammarStream
-from chartless.datamodules.grammar_stream import StreamReader
+from chartless.datamodules.grammar_stream import stream_batch
 from chartless.lightning_modules import GrammarReader, LearnedChart, LearnedChartOptions
 from chartless.models.charts.best_trees import best_nodes
 from chartless.models.charts.inside_outside import InsideOutside, LogPartition, every_split
@@ -276,12 +277,12 @@ def test_the_reader_parses_by_a_grammar_that_it_never_saw(cli, trained, tmp_path
 @settings(max_examples=15)
 @given(st.integers(0, 10**6))
 def test_a_streamed_batch_is_numbered_by_its_own_grammar(key):
-    reader = StreamReader(GrammarStream(nonterminals=(3, 6), rules_per_symbol=(1, 9), max_length=6), 40)
-    batch = reader[0, key]
+    reader = partial(stream_batch, GrammarStream(nonterminals=(3, 6), rules_per_symbol=(1, 9), max_length=6), 40)
+    batch = reader(0, key)
     gold = Derivations.of(batch)
     used = torch.stack([gold.parent, gold.left, gold.right], 1)
     assert {*map(tuple, used.tolist())} <= {*map(tuple, batch.grammar.rules.tolist())}
-    assert torch.equal(reader[0, key].subwords, batch.subwords)
+    assert torch.equal(reader(0, key).subwords, batch.subwords)
     assert new_module(GrammarReader, small_grammar(0)).training_loss(batch).isfinite()
 
 

@@ -135,19 +135,20 @@ def test_training_with_clipping(variant, precision, data):
     assert after["test_loss"] < before["test_loss"]
 
 
-def test_a_subclass_may_replace_the_validation_step_and_the_metrics(data):
+def test_a_subclass_may_add_a_metric(data):
     class Own(SpanClassifier):
-        def setup(self, stage):
-            self.span_f1 = mine
+        def new_metrics(self):
+            return super().new_metrics() | {"gold": SpanF1("spmrl")}
 
-        def validation_step(self, batch, batch_idx):
-            self.span_f1.update(batch.trees, batch.trees)
-            self.mean_loss.update(7.0)
+        def update_metrics(self, metrics, batch):
+            super().update_metrics(metrics, batch)
+            metrics["gold"].update(batch.trees, batch.trees)
 
-    mine, module = SpanF1("spmrl"), Own(encoder=tiny_encoder())
-    module.adopt(module.new_model(TREES))
-    (figures,) = trainer().test(module, datamodule=data(), verbose=False)
-    assert (figures["test_f1"], figures["test_loss"], module.span_f1 is mine) == (100, 7, True)
+        def compute_metrics(self, metrics):
+            return super().compute_metrics(metrics) | {"gold_f1": metrics["gold"].compute()["f1"]}
+
+    (figures,) = trainer().test(Own(encoder=tiny_encoder()).build(TREES), datamodule=data(), verbose=False)
+    assert figures["test_gold_f1"] == 100 > figures["test_f1"]
 
 
 def test_a_model_without_tags_prints_xx():

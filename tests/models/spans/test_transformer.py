@@ -9,7 +9,7 @@ import transformers
 from chartless import InputError
 from chartless.lightning_modules import CopyGate, SharedGradientDecoding, SharedLayers, Transformer, TransformerOptions
 from chartless.models.spans.encoders.attention import RelativeBias, geometric_weights
-from chartless.models.spans.encoders.transformer import TransformerEncoder, Wiring
+from chartless.models.spans.encoders.transformer import built_in_encoder
 from support import TINY
 
 SUBWORDS = torch.tensor([[3, 1, 4, 1, 5], [2, 7, 1, 0, 0]])
@@ -23,16 +23,20 @@ BERT_NAMES = {
 }
 
 
-def encoder(*, shared_layers=False, copy_gate=False, eager=True, **changes):
+def encoder(*, shared_layers=False, copy_gate=False, **changes):
     torch.manual_seed(0)
-    wiring = Wiring(shared_layers=shared_layers, copy_gate=copy_gate)
-    return TransformerEncoder(8, TransformerOptions(**TINY | changes), wiring, eager=eager).double().eval()
+    kind = built_in_encoder(shared_layers=shared_layers, copy_gate=copy_gate)
+    return kind(8, TransformerOptions(**TINY | changes)).double().eval()
 
 
-@pytest.mark.parametrize("eager", [False, True])
+def states(network, subwords):
+    return network.layer_states(SimpleNamespace(subwords=subwords, mask=subwords > 0))
+
+
+@pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("shared_layers", [False, True])
-def test_it_computes_what_bert_does_with_the_same_weights(shared_layers, eager):
-    ours = encoder(shared_layers=shared_layers, eager=eager, layers=3)
+def test_it_computes_what_bert_does_with_the_same_weights(shared_layers, training):
+    ours = encoder(shared_layers=shared_layers, layers=3).train(training)
     for weight in ours.parameters():
         weight.data += 0.1 * torch.randn_like(weight)
     shape = {"hidden_size": 32, "intermediate_size": 128, "num_hidden_layers": 3, "num_attention_heads": 2}
@@ -48,7 +52,7 @@ def test_it_computes_what_bert_does_with_the_same_weights(shared_layers, eager):
             parts = {key: value.chunk(3)[part] for key, value in layer.attention.inputs.state_dict().items()}
             getattr(theirs.attention.self, name).load_state_dict(parts)
     expected = bert(SUBWORDS, MASK, output_hidden_states=True).hidden_states
-    for one, other in zip(ours.read(SUBWORDS, MASK, every_layer=True), expected, strict=True):
+    for one, other in zip(states(ours, SUBWORDS), expected, strict=True):
         torch.testing.assert_close(one[MASK], other[MASK])
 
 
@@ -83,7 +87,7 @@ def test_the_relative_bias_depends_on_distance_alone_and_starts_on_the_neighbour
 @pytest.mark.parametrize(("positions", "same"), [("relative", True), ("absolute", False), ("both", False)])
 def test_only_relative_positions_ignore_where_a_sentence_starts(positions, same):
     network, shifted = encoder(positions=positions), SUBWORDS.roll(2, 1)
-    (one,), (other,) = network.read(SUBWORDS, MASK), network.read(shifted, shifted > 0)
+    one, other = states(network, SUBWORDS)[-1], states(network, shifted)[-1]
     assert torch.allclose(one[1, :3], other[1, 2:]) == same
 
 

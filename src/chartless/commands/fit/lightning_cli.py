@@ -37,7 +37,8 @@ from chartless.lightning_modules import ParserModule, SpanClassifier
 from chartless.lightning_modules.trainers import callbacks_of, refuse_sharding
 from chartless.models import FAMILIES, Model
 from chartless.models.descriptions import described_model
-from chartless.models.storage import CHECKPOINT_KEY, load_model, read_checkpoint
+from chartless.models.loading import CHECKPOINT_KEY, read_checkpoint
+from chartless.models.storage import load_model
 from chartless.user_code import import_user_modules
 
 logger = logging.getLogger(__name__)
