@@ -18,9 +18,12 @@ from chartless.errors import InputError, check_choice, first_line
 logger = logging.getLogger(__name__)
 
 WandbMode = Literal["offline", "online", "disabled"]
+DEFAULT_PROJECT = "chartless"
 
 # The most seconds to wait for the server, unless these variables are set. The end of a run uploads the model.
 _TIMEOUTS = {"WANDB_INIT_TIMEOUT": 30, "WANDB_FINISH_TIMEOUT": 300}
+# A sweep hands a run to an agent again only if it is marked as pre-empted, and ends with a status such as this.
+_PREEMPTED = 143
 # What has failed in the present run, so that each thing is reported once; and the calls that W&B has not answered.
 _failed: set[str] = set()
 _unanswered: list[threading.Thread] = []
@@ -99,68 +102,60 @@ def attempt(what: str, call: Callable[[], object]) -> None:
 
 
 def run_arguments(options: WandbOptions, folder: Path) -> dict[str, Any] | None:
-    """Return the arguments of the `WandbLogger` for the options, or `None` if W&B is disabled."""
+    """Return the arguments of `wandb.init` for the options, or `None` if W&B is disabled."""
     in_sweep = bool(os.environ.get("WANDB_SWEEP_ID"))
     mode = options.mode or os.environ.get("WANDB_MODE") or ("online" if in_sweep else "offline")
     name = options.name or os.environ.get("WANDB_NAME") or folder.resolve().name
-    project = options.project or os.environ.get("WANDB_PROJECT") or "chartless"
+    # A sweep's agent chooses the project itself.
+    project = None if in_sweep else options.project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT
     labels = {"entity": options.entity, "group": options.group, "tags": options.tags or None, "notes": options.notes}
     return None if mode == "disabled" else {"mode": mode, "name": name, "project": project, **labels}
 
 
 @contextmanager
-def tracked(arguments: dict[str, Any], folder: Path) -> Iterator[WandbLogger | None]:
-    """Open a W&B run for the block, and give its logger, or `None` if W&B cannot start at all.
-
-    Args:
-        arguments: The arguments of a `WandbLogger`, which hands most of them on to `wandb.init`.
+def tracked(arguments: dict[str, Any], folder: Path) -> Iterator[Any]:
+    """Give the W&B run for these arguments of `wandb.init`, or `None` if W&B cannot start. Close it after the block.
 
     Raises:
         InputError: wandb refuses the arguments, or is online without an API key.
     """
     # By default wandb keeps its copies of artifacts in the home folder, where they would outlive the run.
     own = {f"WANDB_{name.upper()}_DIR": str(folder.absolute() / "wandb" / name) for name in ("data", "cache")}
-    added = {
-        name: value for name, value in (own | {"WANDB_ERROR_REPORTING": "false"}).items() if name not in os.environ
-    }
-    os.environ.update(added)
+    own["WANDB_ERROR_REPORTING"] = "false"
+    os.environ.update(added := {name: value for name, value in own.items() if name not in os.environ})
     _failed.clear()
-    started, status = None, 1
+    arguments, run, status = {"dir": str(folder.absolute()), "resume": "allow", **arguments}, None, 1
     try:
-        started = _start({"save_dir": str(folder.absolute()), **arguments})
+        run = _start(arguments)
         with stopping_at_once():
-            yield started
+            yield run
         status = 0
     except Stopped:
-        # A sweep hands a run to an agent again only if it is marked as pre-empted, and its status is not 0.
-        status = 143
-        if started and not _finish(started, status) and os.environ.get("WANDB_SWEEP_ID"):
-            started = _start({"save_dir": started.save_dir, **arguments})
-        else:
-            started = None
+        status = _PREEMPTED
         raise
     finally:
-        if started:
-            _finish(started, status)
+        # If a scheduler's signal has killed wandb's process too, start another, to tell the sweep.
+        if not _finish(run, status) and status == _PREEMPTED and os.environ.get("WANDB_SWEEP_ID"):
+            _finish(_start(arguments), status)
         for name in added:
             del os.environ[name]
 
 
-def _start(arguments: dict[str, Any]) -> WandbLogger | None:
+def _start(arguments: dict[str, Any]) -> Any:
     """Start the run, offline if the server cannot be used."""
     import wandb
 
-    limits = {"init_timeout": _seconds("WANDB_INIT_TIMEOUT"), "finish_timeout": _seconds("WANDB_FINISH_TIMEOUT")}
-    is_offline = arguments.get("offline") or arguments.get("mode") in ("offline", "dryrun")
-    quiet: dict[str, Any] = {"console": "off", "quiet": True, "silent": bool(is_offline), "login_timeout": 1}
+    is_offline = arguments.get("mode") in ("offline", "dryrun")
+    settings = {"init_timeout": _seconds("WANDB_INIT_TIMEOUT"), "finish_timeout": _seconds("WANDB_FINISH_TIMEOUT")}
+    settings |= {"login_timeout": 1, "finish_timeout_raises": True, "quiet": True, "silent": is_offline}
     try:
         # wandb would quietly fall back on a temporary folder if this one did not exist.
-        Path(arguments["save_dir"]).mkdir(parents=True, exist_ok=True)
-        settings = wandb.Settings(**quiet, **limits, finish_timeout_raises=True, git_root=os.getcwd())
-        started = GuardedWandbLogger(**{"settings": settings, **arguments})
-        if started.experiment.disabled and arguments.get("mode") == "online":
+        Path(arguments["dir"]).mkdir(parents=True, exist_ok=True)
+        run = wandb.init(**{"settings": {**settings, "console": "off", "git_root": os.getcwd()}, **arguments})
+        if run.disabled and arguments.get("mode") == "online":
             raise wandb.errors.UsageError("there is no API key")
-        return started
+        run.define_metric("*", step_metric="trainer/global_step", step_sync=True)
+        return run
     except Exception as error:
         if isinstance(error, wandb.errors.UsageError | ValueError) or "API_KEY" in str(error):
             advice = "Check the --wandb options and `wandb login`, or use --wandb.mode offline"
@@ -168,26 +163,27 @@ def _start(arguments: dict[str, Any]) -> WandbLogger | None:
         if is_offline:
             logger.warning("cannot start Weights & Biases, so only metrics.csv is written: %s", first_line(error))
             return None
-        advice = f"so this run is logged offline; upload it later with `wandb sync {arguments['save_dir']}/wandb`"
+        advice = f"so this run is logged offline; upload it later with `wandb sync {arguments['dir']}/wandb`"
         logger.warning("cannot reach Weights & Biases, %s: %s", advice, first_line(error))
         return _start(arguments | {"mode": "offline"})
 
 
-def _finish(started: WandbLogger, status: int) -> bool:
-    """Close the run, and tell whether wandb's own process was still there to do so."""
+def _finish(run: Any, status: int) -> bool:
+    """Close the run, if there is one, and tell whether wandb's own process was still there to do so."""
     import wandb
 
     try:
-        if status == 143:
-            started.experiment.mark_preempting()
-        started.experiment.finish(exit_code=status)
+        if run is not None and status == _PREEMPTED:
+            run.mark_preempting()
+        if run is not None:
+            run.finish(exit_code=status)
     except TimeoutError:
-        logger.warning("Weights & Biases did not get all; upload the rest with `wandb sync %s/wandb`", started.save_dir)
+        logger.warning("Weights & Biases lacks some of the run; upload the rest with `wandb sync`")
     except Exception:
         # Forget the dead process and its run, or the next run would be sent to them.
-        for forget in (started.experiment.finish, wandb.teardown):
-            with suppress(Exception, SystemExit):
-                forget()
+        wandb.run = None
+        with suppress(Exception, SystemExit):
+            wandb.teardown()
         return False
     return True
 

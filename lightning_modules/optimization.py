@@ -14,7 +14,7 @@ from torch.optim import Optimizer, lr_scheduler
 from chartless.errors import InputError, check_choice, first_line
 from chartless.inference.hardware import has_fast_bf16
 from chartless.lightning_modules.trainers import time_limit
-from chartless.models.muon import EMBEDDING_FACTOR, Muon, weight_roles
+from chartless.models.muon import EMBEDDING_FACTOR, MuonWithAdamW, weight_roles
 
 Algorithm = Literal["adamw", "muon"]
 ScheduleName = Literal["plateau", "linear", "quadratic", "constant"]
@@ -126,7 +126,7 @@ def built_in_optimizer(network: nn.Module, options: OptimizerOptions, *, fused: 
     settings: dict[str, Any] = {"betas": options.betas, "fused": fused, "foreach": not fused}
     if options.algorithm == "adamw":
         return torch.optim.AdamW(groups, **settings)
-    return Muon(groups, bf16=has_fast_bf16(next(network.parameters()).device), **settings)
+    return MuonWithAdamW(groups, bf16=has_fast_bf16(next(network.parameters()).device), **settings)
 
 
 class Schedule(lr_scheduler.LRScheduler):

@@ -1,5 +1,7 @@
 """The span classifier, which parses without CKY."""
 
+from typing import Any, ClassVar
+
 from chartless.lightning_modules.base import ParserModule
 from chartless.lightning_modules.optimization import OptimizerOptions
 from chartless.models.spans import Decoder, HeadOptions
@@ -14,10 +16,10 @@ class SpanClassifier(ParserModule):
         encoder: The transformer.
         head: The span and tag heads.
         optimizer: The optimiser and its schedule.
-        decoder: How scores become trees. If unset, `confident`.
+        decoder: How scores become trees. If unset, `confident`, or `cky` for the tree CRF.
     """
 
-    network_type = ClassifierNetwork
+    network_type: ClassVar[Any] = ClassifierNetwork
 
     def __init__(
         self,

@@ -132,7 +132,7 @@ def test_a_users_own_logger_gets_the_trees_and_the_benchmarks_speeds(toy, tmp_pa
     (part,) = logged(tmp_path)
     assert (len(last_table(part, "trees/dev")), part.config["head"]["width"]) == (2, 32)
     speeds = [value for row in part.history for name, value in row.items() if name.endswith(", batch 2")]
-    assert speeds == [each.rate for each in benchmark.timings] != []
+    assert sorted(speeds) == sorted(each.rate for each in benchmark.timings) != []
 
 
 @given(st.lists(st.integers(1, 40), max_size=30), st.integers(0, 10))

@@ -1,4 +1,4 @@
-"""The fenced blocks of a page of the manual. docs/design/development.md says what each kind asks of a reader."""
+"""The fenced blocks of a page of the manual. CONTRIBUTING.md says what each kind asks of a reader."""
 
 import re
 import shlex

@@ -138,14 +138,14 @@ def test_loggers_and_checkpoints_get_every_argument(runs, data, tmp_path):
 
 
 def test_the_tuner_finds_a_rate_and_leaves_the_module_as_it_was(data, toy, tmp_path):
-    module, tuning = tiny_module("classifier"), trainer(max_epochs=1, default_root_dir=tmp_path)
+    module, tuning = tiny_module("classifier"), trainer(max_epochs=3, default_root_dir=tmp_path)
     found = Tuner(tuning).lr_find(module, datamodule=data, min_lr=1e-6, max_lr=0.1, num_training=20)
     assert 1e-4 < module.lr == found.suggestion() == module.hparams["optimizer"]["lr"]
     tuning.fit(module, data)
     plain = tiny_module("classifier", optimizer=OptimizerOptions(lr=module.lr))
-    trainer(max_epochs=1).fit(plain, TreebankDataModule(root=str(toy), batch_tokens=128))
+    trainer(max_epochs=3).fit(plain, TreebankDataModule(root=str(toy), batch_tokens=128))
     torch.testing.assert_close(module.state_dict(), plain.state_dict(), atol=0, rtol=0)
-    assert (module.totals.sentences, module.model.provenance) == (60, plain.model.provenance)
+    assert (module.totals.sentences, module.model.provenance) == (180, plain.model.provenance)
 
 
 def test_overfit_batches_repeats_the_same_batches(data):

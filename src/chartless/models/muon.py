@@ -21,7 +21,7 @@ def weight_roles(network: nn.Module) -> dict[Tensor, str]:
     return roles | {each.weight: "embedding" for each in network.modules() if isinstance(each, nn.Embedding)}
 
 
-class Muon(torch.optim.AdamW):
+class MuonWithAdamW(torch.optim.AdamW):
     """Updates the groups whose `role` is `matrix` by their orthogonalised momentum, and the rest by AdamW.
 
     Updates are scaled to the size of AdamW's (Liu et al. 2025), so that one learning rate suits both. torch's own Muon

@@ -58,7 +58,7 @@ def test_it_computes_what_bert_does_with_the_same_weights(shared_layers, trainin
 
 def test_the_copy_gate_starts_nearly_closed_and_mixes_the_update_with_the_input():
     (layer,) = encoder(shared_layers=True, copy_gate=True).layers
-    states, bias = torch.randn(2, 5, 32, dtype=torch.double), torch.zeros(1, dtype=torch.double)
+    states, bias = torch.randn(2, 5, 32, dtype=torch.double), torch.zeros(1, 1, dtype=torch.double)
     attended = layer.attention_norm(states + layer.attention(states, bias))
     gate, update = layer.gate(attended).sigmoid(), layer.output_norm(layer.feedforward(attended))
     assert 0.03 < gate.mean() < 0.07

@@ -26,6 +26,7 @@ def main(command: str, arguments: list[str]) -> int:
     from lightning_fabric.utilities.exceptions import MisconfigurationException
 
     from chartless.callbacks.preemption import Stopped, requeue
+    from chartless.commands.fit import stages
     from chartless.commands.fit.launchers import is_first_on_its_node
     from chartless.commands.fit.lightning_cli import ChartlessCLI
     from chartless.distributed import SharedError
@@ -40,7 +41,8 @@ def main(command: str, arguments: list[str]) -> int:
         if not is_first_on_its_node():
             logging.getLogger("chartless").setLevel(logging.CRITICAL)
         try:
-            return ChartlessCLI(completed, results).status
+            stage = {"fit": stages.fit, "predict": stages.predict}.get(command, stages.score)
+            return stage(ChartlessCLI(completed), results)
         except (SharedError, Stopped) as stop:
             # By now the W&B run is closed. That must come first, because requeueing ends the job's processes.
             if isinstance(stop, Stopped) and stop.requeues:

@@ -5,8 +5,7 @@ import logging
 import os
 import re
 import signal
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TextIO
@@ -19,15 +18,15 @@ from pytorch_lightning.loggers import WandbLogger
 from torch.optim import Optimizer
 
 from chartless.callbacks import CKYBenchmark, PredictionWriter, TreeTables
-from chartless.callbacks.metrics_file import MetricsFile
 from chartless.callbacks.preemption import Preemption, Stopped
 from chartless.callbacks.run_files import RunFiles
-from chartless.callbacks.wandb_runs import WandbOptions, run_arguments, tracked
+from chartless.callbacks.wandb_runs import WandbOptions
 from chartless.commands.fit.arguments import SOURCES, Arguments
 from chartless.commands.fit.config_parser import ConfigParser, cause_of, make_paths_absolute
 from chartless.commands.fit.folder import checkpoint_to_resume, claimed, is_run
+from chartless.commands.fit.loggers import open_loggers, plan_wandb
 from chartless.commands.fit.summary import conclude
-from chartless.commands.fit.trainer import fit_callbacks, listed, new_trainer
+from chartless.commands.fit.trainer import fit_callbacks, new_trainer
 from chartless.configs.reading import flat_settings
 from chartless.datamodules import PCFGDataModule
 from chartless.distributed import SharedError
@@ -62,13 +61,19 @@ _DESCRIPTIONS = {
 
 
 class ChartlessCLI(LightningCLI):
-    """Runs one command from its constructor, as LightningCLI does. Metrics and trees are printed to `results`."""
+    """Builds a command's module, datamodule and Trainer.
+
+    Attributes:
+        checkpoint: The checkpoint to start from, if any.
+        position: The step and epoch of the model that a command evaluates.
+        config_text: The settings as YAML, for the run's `config.yaml`.
+        logs: Whether this process writes to the run's loggers.
+    """
 
     model: ParserModule
 
-    def __init__(self, arguments: Arguments, results: TextIO) -> None:
+    def __init__(self, arguments: Arguments) -> None:
         self.arguments, self.command, self.run = arguments, arguments.command, arguments.run
-        self.results, self.status = results, 0
         super().__init__(
             ParserModule,
             LightningDataModule,
@@ -84,7 +89,6 @@ class ChartlessCLI(LightningCLI):
             load_from_checkpoint_support=False,
             run=False,
         )
-        {"fit": self.fit, "predict": self.predict}.get(self.command, self.score)()
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         def add(flag: str, text: str, *, only_fit: bool = True, **options: Any) -> None:
@@ -168,12 +172,7 @@ class ChartlessCLI(LightningCLI):
             data.grammar = str(self.run.grammar.absolute())
         if getattr(self.loaded, "proposal", None) and not self.init and "model.proposal" not in arguments.flags:
             model.proposal = None
-        # A plain `WandbLogger` of the user's is started later, like the built-in one, and takes its place.
-        self.wandb_arguments = run_arguments(WandbOptions(**config.wandb), self.run.folder)
-        for own in list(loggers := listed(config.trainer.logger)):
-            if getattr(own, "class_path", "") == "pytorch_lightning.loggers.WandbLogger":
-                self.wandb_arguments = own.init_args.as_dict() | own.get("dict_kwargs", {})
-                config.trainer.logger = [each for each in loggers if each is not own]
+        self.wandb = plan_wandb(config, self.run)
 
     def _keep_start(self) -> None:
         """Record what the run really started from, and refuse a new seed, which a resume could not apply."""
@@ -211,120 +210,4 @@ class ChartlessCLI(LightningCLI):
         ours = fit_callbacks(settings, self.model, self.run, self.config_text) if keeps_run else [Preemption()]
         trainer = new_trainer(dict(settings.trainer), ours, self.model, self.run)
         self.logs = settings.trainer.logger is not False and trainer.is_global_zero
-        if any(isinstance(each, WandbLogger) for each in trainer.loggers):
-            self.wandb_arguments = None
         return trainer
-
-    # The commands
-
-    def fit(self) -> None:
-        trainer, run = self.trainer, self.run
-        files = next(iter(callbacks_of(trainer, RunFiles)), None)
-        reports = [
-            Path(trainer.default_root_dir, name) for name in (TABLE, PLOT) if callbacks_of(trainer, CKYBenchmark)
-        ]
-        with ExitStack() as stack:
-            try:
-                if files and trainer.is_global_zero:
-                    stack.enter_context(claimed(run, resume=self.arguments.resume, reports=reports))
-                    if self.arguments.resume:
-                        files.record = run.read_record()
-                        # Another fit may have saved a checkpoint before this one had the lock.
-                        if run.checkpoint.is_file() and self.checkpoint != str(run.checkpoint):
-                            raise InputError(f"another training wrote to {run.folder} just now; try again")
-                    if self.logs:
-                        loggers = stack.enter_context(self._loggers(files.record.wandb))
-                        trainer.loggers = [*loggers, *trainer.loggers]
-            except InputError as error:
-                if trainer.world_size == 1 or files is None:
-                    raise
-                files.refusal = str(error)
-            self._call(trainer.fit)
-            if files and trainer.is_global_zero:
-                conclude(run, trainer, files.export, self.results)
-
-    def score(self) -> None:
-        """Run `validate` or `test`, print the scores, and add them to the run at the step that its model is from."""
-        trainer, run = self.trainer, self.run
-        own, trainer.loggers = trainer.loggers, []
-        # With several sets, Lightning repeats all the scores for each.
-        rows = self._call(getattr(trainer, self.command), verbose=False)
-        scores = {name: value for row in rows for name, value in row.items()}
-        if trainer.is_global_zero:
-            rounded = {name: round(value, 4 if "delta_lp" in name else 2) for name, value in scores.items()}
-            print(json.dumps(rounded), file=self.results)
-        if not (self.logs and self.arguments.output):
-            return
-        if not is_run(run):
-            logger.warning("%s is not a run, so the scores are not added to it", run.folder)
-            return
-        changes = self._changes(step := self.position.get("step", 0))
-        row = {name + changes: value for name, value in scores.items()}
-        # Two processes must not write to one W&B run, so the scores of a run that is still training go to a new one.
-        earlier = record.wandb if (record := run.read_record()).finished is not False else {}
-        with self._loggers(earlier) as loggers:
-            for each in (*loggers, *own):
-                each.log_metrics(row | {"epoch": self.position.get("epoch", 0)}, step)
-                each.finalize("success")
-                if isinstance(each, WandbLogger) and not changes:
-                    split = "test" if self.command == "test" else "dev"
-                    TreeTables(self.config.wandb.trees).draw(each, self.model.eval(), split, step)
-
-    def _changes(self, step: int) -> str:
-        """Return what sets these scores apart from the run's own, such as `[data.dev=other.trees]`, or nothing."""
-        now, stored = flat_settings(yaml.safe_load(self.config_text)), self.arguments.stored
-        prefix, split, other = ("val", "dev", "test") if self.command == "validate" else ("test", "test", "dev")
-        matters = r"data\.|model\.|trainer\.(limit_|precision)|ckpt_path"
-        neutral = rf"data\.({other}|predict|num_workers|\w*batch_tokens|longer_tests)|\w+\.(optimizer|class_path)"
-        keys = (key for key in self.arguments.given if re.match(matters, key) and not re.match(neutral, key))
-        changed = [key for key in keys if now.get(key) != stored.get(key)]
-        # If the run had no such split, the first that its model is scored on counts as its own.
-        had_split = any(stored.get(key) for key in SOURCES - {"data.train", f"data.{other}"})
-        if changed == [f"data.{split}"] and not had_split:
-            rows = (row for row in self.run.read_metrics() if row.get("step") == str(step))
-            changed *= any(f"{prefix}_loss" in row for row in rows)
-        return f"[{','.join(f'{key}={now.get(key)}' for key in changed)}]" if changed else ""
-
-    def predict(self) -> None:
-        self.datamodule.trainer = self.trainer
-        self.model.build(self.datamodule)
-        # Read the input now, so that this process knows of faulty lines even if only spawned processes predict.
-        _ = self.datamodule.sentences
-        # Spawned processes cannot share `results`, so the trees go through a file.
-        with TemporaryDirectory() as folder:
-            self.trainer.callbacks.append(PredictionWriter(path := Path(folder, "trees")))  # type: ignore[attr-defined]
-            self._call(self.trainer.predict, return_predictions=False)
-            if self.trainer.is_global_zero:
-                self.results.write(path.read_bytes().decode())
-                self.status = 1 if self.datamodule.unparsable_lines else 0
-
-    def _call(self, method: Any, **options: Any) -> Any:
-        try:
-            return method(
-                self.model, datamodule=self.datamodule, ckpt_path=self.checkpoint, weights_only=True, **options
-            )
-        except (SharedError, Stopped):
-            raise
-        except Exception:
-            # The other ranks may be waiting for this one, and on GPUs would not notice that it has failed.
-            if (launcher := self.trainer.strategy.launcher) is not None:
-                launcher.kill(getattr(signal, "SIGKILL", signal.SIGTERM))
-            raise
-
-    @contextmanager
-    def _loggers(self, earlier: dict[str, str]) -> Iterator[list[Any]]:
-        """Give the run's own loggers. `earlier` names the W&B run to go on with, and is updated to the present one."""
-        if self.wandb_arguments is None:
-            yield [MetricsFile(self.run)]
-            return
-        arguments = self.wandb_arguments
-        # A sweep's agent chooses the run's id itself, and a run that is sent to another project is a new one there.
-        is_same = all(self.arguments.given.get(f"wandb.{key}") in (None, value) for key, value in earlier.items())
-        goes_on = earlier if is_same and not os.environ.get("WANDB_SWEEP_ID") else {}
-        job = "fit" if goes_on else self.command
-        with tracked({"job_type": job, **arguments, **goes_on}, self.run.folder) as started:
-            if started is not None:
-                names = ((key, getattr(started.experiment, key)) for key in ("id", "project", "entity"))
-                earlier.clear()
-                earlier.update((key, value) for key, value in names if value)
-            yield [MetricsFile(self.run), *filter(None, [started])]

@@ -19,8 +19,6 @@ from chartless.trees.tree import Tree, all_nodes
 
 logger = logging.getLogger(__name__)
 
-_EXAMPLE_WORDS = 8
-
 
 def conclude(run: Run, trainer: Any, export: ModelExport, results: TextIO) -> None:
     """Say where the model is and what to try next. For a parser of a grammar, also print a summary of its results."""
@@ -39,14 +37,14 @@ def conclude(run: Run, trainer: Any, export: ModelExport, results: TextIO) -> No
     logger.info("the model%s is in %s. %s", score, run.model, advice)
     if "val_delta_lp" in export.scores:
         timings = next((each.timings for each in callbacks_of(trainer, CKYBenchmark)), [])
-        print(*_summary(run, export.scores, timings, list(module.data_info.dev_trees())), sep="\n", file=results)
+        print(*_summary(export.scores, timings), sep="\n", file=results)
         sample = f"chartless grammar sample {shlex.quote(str(run.grammar))}"
         steps = [f"chartless test --output {shlex.quote(str(run.folder))}", f"chartless benchmark {model}"]
         print("\nNext", *steps, f"{sample} | chartless parse {model} --tokenized", sep="\n  ", file=results)
 
 
-def _summary(run: Run, scores: Mapping[str, float], timings: Sequence[Timing], dev: Sequence[Tree]) -> Iterator[str]:
-    """Yield the lines: accuracy, speed if it was measured, and an example."""
+def _summary(scores: Mapping[str, float], timings: Sequence[Timing]) -> Iterator[str]:
+    """Yield the lines: accuracy, and speed if it was measured."""
     yield f"\nAgainst CKY's parses of {scores['val_sentences']:,.0f} dev sentences"
     valid = f"{scores['val_valid_trees']:.0f}% form a tree"
     accuracy = [
@@ -65,19 +63,3 @@ def _summary(run: Run, scores: Mapping[str, float], timings: Sequence[Timing], d
                 ratio = "" if each is own else f"{each.rate / own.rate:.3g} times the model's speed"
                 speeds.append((f"  {each.parser}", f"{each.rate:,.0f}", ratio))
         yield format_table(speeds, "<><")
-    # Choose the sentence by its length alone, so that the example does not flatter the model.
-    gold = min(dev, key=lambda tree: abs(len(tree.words) - _EXAMPLE_WORDS))
-    (predicted,) = Parser.from_pretrained(run.folder, device="cpu", precision="fp32").parse([gold.words])
-    left, right = ["The model's tree", *_outline(predicted, gold)], ["CKY's", *_outline(gold, predicted)]
-    yield "\nA dev sentence" + (", parsed the same" if predicted == gold else "; * marks a difference")
-    yield format_table(((f"  {ours}", theirs) for ours, theirs in zip(left, right, strict=True)), "<", gap=4)
-
-
-def _outline(tree: Tree, other: Tree) -> Iterator[str]:
-    """Yield a line for each node, indented by its depth, with a mark if the other tree lacks it."""
-    shared, ends = set(all_nodes(other)), list[int]()
-    for start, end, label in all_nodes(tree):
-        ends = [each for each in ends if each > start]
-        word = f" {written_form(tree.words[start])}" if end - start == 1 else ""
-        yield f"{'| ' * len(ends)}{label}{word}{'' if (start, end, label) in shared else ' *'}"
-        ends.append(end)

@@ -29,7 +29,7 @@ def fit_callbacks(settings: Any, module: ParserModule, run: Run, config: str) ->
     checkpoint = None if settings.trainer.enable_checkpointing is False else LastCheckpoint(str(run.checkpoint))
     artifacts = {"grammar": run.grammar, "model": run.model} if settings.wandb.artifacts else {}
     callbacks = [Preemption(checkpoint, minutes), export, RunFiles(run, config, export)]
-    callbacks += [BestModelReports(export, artifacts), TreeTables(settings.wandb.trees), *filter(None, [checkpoint])]
+    callbacks += [TreeTables(settings.wandb.trees), BestModelReports(export, artifacts), *filter(None, [checkpoint])]
     if settings.patience is not None and not _has(listed(settings.trainer.callbacks), lightning.EarlyStopping):
         callbacks.append(Patience(module.monitor, module.mode, settings.patience))
     return callbacks

@@ -73,5 +73,5 @@ class MaskedModel(EncoderModel):
 
     @classmethod
     def from_description(cls, description: Description, *, for_cpu_parsing: bool = False) -> Self:
-        encoder = TransformerEncoder.from_description(description["encoder"], eager=False)
+        encoder = TransformerEncoder.from_description(description["encoder"])
         return cls.over(encoder, cls.described_tokenizer(description))
