@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import datasets
 import torch
@@ -65,9 +65,8 @@ class TreeDataModule(LightningDataModule):
 
     def describe(self) -> DataInfo:
         """Return what a module may know of this data."""
-        return DataInfo(
-            *(partial(self._stream, split) for split in ("train", "dev", "test")), predict_file=self.predict
-        )
+        train, dev, test = (partial(self._stream, split) for split in get_args(Split))
+        return DataInfo(train, dev, test, predict_file=self.predict)
 
     def _stream(self, split: Split) -> Iterator[Tree]:
         for rows in self.table(split).iter(batch_size=1_000) if self.has(split) else ():

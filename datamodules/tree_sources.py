@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast, get_args
+from typing import TYPE_CHECKING, Any, TypeAlias, cast, get_args
 
 import datasets
 
@@ -21,8 +21,8 @@ from chartless.trees.tree import Tree
 
 # From Python, a split may also be trees or a loaded dataset. The command line's parser is shown only paths.
 if TYPE_CHECKING:
-    Trees = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | Iterable[Tree] | datasets.Dataset | None
-    HubDataset = str | datasets.Dataset | Mapping[str, datasets.Dataset] | None
+    Trees: TypeAlias = str | Path | Iterable[str | Path] | Iterable[Tree] | datasets.Dataset | None
+    HubDataset: TypeAlias = str | datasets.Dataset | Mapping[str, datasets.Dataset] | None
 else:
     Trees, HubDataset = str | list[str] | None, str | None
 

@@ -135,7 +135,7 @@ class ParserModule(ModelModule, metaclass=ABCMeta):
 
     def _sum_up_step(self) -> float:
         """Sum the optimiser step's batches over all ranks, check and log its loss, and return its total weight."""
-        own_loss, *counts = map(sum, zip(*self._step_batches, strict=True))
+        own_loss, *counts = (sum(each[1:], each[0]) for each in zip(*self._step_batches, strict=True))
         # All ranks follow rank 0's clock, so that they keep the same learning rate.
         clock = share_of_time_left(self.trainer) * self.trainer.is_global_zero
         own = [*counts, clock, *map(float, self.votes.values())]

@@ -28,7 +28,8 @@ def data_info(data: Any) -> DataInfo:
         return DataInfo(grammar=data)
     if (source := next(_sources_in(data), None)) is not None:
         return source.describe()
-    return DataInfo(*(partial(_trees_in, data, f"{stage}_dataloader") for stage in ("train", "val", "test")))
+    train, dev, test = (partial(_trees_in, data, f"{stage}_dataloader") for stage in ("train", "val", "test"))
+    return DataInfo(train, dev, test)
 
 
 def connect(data: Any, model: Model, trainer: Trainer | None, start: tuple[int, int] = (0, 0)) -> None:

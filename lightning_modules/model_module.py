@@ -88,7 +88,7 @@ class ModelModule(LightningModule):
         self._given_options: dict[str, Any] = {}
 
     @property
-    def hparams_initial(self) -> dict[str, Any]:
+    def hparams_initial(self) -> Any:
         """What the loggers get. It includes whatever a subclass has added to `hparams`, and the model's size."""
         return plain(self.hparams) | {"parameters": sum(weight.numel() for weight in self.parameters())}
 

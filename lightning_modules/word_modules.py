@@ -1,6 +1,6 @@
 """What RNNGs and language models share. Both count a sentence's end as one more word."""
 
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
@@ -15,7 +15,8 @@ from chartless.models.rnng.batch import WordBatch
 class WordModule(ParserModule):
     """The base of the modules whose network gives log-probabilities. The logged `loss` is the log of the perplexity."""
 
-    monitor, mode = "val_perplexity", "min"
+    monitor = "val_perplexity"
+    mode: ClassVar[Literal["min", "max"]] = "min"
     prefers_fp32 = True
 
     def __init__(self, *, min_count: int, optimizer: AdamOptions | None, **shape: Any) -> None:

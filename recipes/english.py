@@ -10,8 +10,8 @@ from pathlib import Path
 from chartless.files import read_lines, write_text
 from chartless.text.raw_text import tokenize
 
-# Spans grow with the square of a sentence's length, so longer ones teach little for their cost.
-_MOST_WORDS = 60
+# The configs' `max_train_words`. Spans grow with the square of a sentence's length.
+_MOST_WORDS = 120
 # One sentence in so many keeps its hyphenated words whole, since many users' tokenizers do.
 _WHOLE_EVERY = 4
 
@@ -22,6 +22,10 @@ def tokenized(paths: list[str]) -> Iterator[str]:
             words = tokenize(line, "hyphens" if number % _WHOLE_EVERY else "ptb")
             if 0 < len(words) <= _MOST_WORDS:
                 yield " ".join(words) + "\n"
+
+
+def config_file(name: str) -> Path:
+    return Path(__file__).with_name(f"{name}.yaml")
 
 
 def chartless(*arguments: object) -> None:
@@ -40,7 +44,7 @@ def main() -> None:
     write_text(folder / "text.txt", "".join(tokenized(options.text)))
 
     def fit(config: str, *own: object) -> None:
-        chartless("fit", "--config", config, "--output", folder / config, "--resume", *own, *flags)
+        chartless("fit", "--config", config_file(config), "--output", folder / config, "--resume", *own, *flags)
 
     fit("english-teacher", *root)
     fit("english-warm-up", *root)

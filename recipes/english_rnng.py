@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from english import chartless
+from english import chartless, config_file
 
 from chartless import Parser
 from chartless.files import read_lines, write_text
@@ -33,7 +33,7 @@ def main() -> None:
     if not trees.exists():
         parse_text(options.text, trees)
     treebanks = json.dumps([{"name": "masc", "root": options.masc}, {"train": str(trees), "label": "text"}])
-    chartless("fit", "--config", config, "--output", run, "--resume", "--data.treebanks", treebanks, *flags)
+    chartless("fit", "-c", config_file(config), "--output", run, "--resume", "--data.treebanks", treebanks, *flags)
     if options.kind == "rnng":
         chartless("export", run, options.output / "model", "--int8")
 

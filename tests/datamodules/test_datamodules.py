@@ -107,7 +107,8 @@ def test_each_epoch_has_its_own_order_and_can_be_resumed():
     data = of_sizes([5] * 30)
     first, second = (numbers(as_rank(data, 0, 1, (epoch, 0)).train_dataloader()) for epoch in (0, 1))
     assert sorted(map(sorted, first)) != sorted(map(sorted, second))
-    assert numbers(loader := as_rank(data, 0, 1, (0, 4)).train_dataloader()) == first[4:]
+    loader = as_rank(data, 0, 1, (0, 4)).train_dataloader()
+    assert numbers(loader) == first[4:]
     loader.sampler.set_epoch(1)
     assert numbers(loader) == second
 
@@ -119,7 +120,7 @@ def test_trees_and_datasets_in_memory(tmp_path):
         assert TreebankDataModule(train=source).trees("train") == trees
     data = TreebankDataModule(dataset=datasets.DatasetDict(train=rows, validation=rows.select([1])), test=trees[:2])
     assert [data.trees(split) for split in ("train", "dev", "test")] == [trees, trees[1:2], trees[:2]]
-    with pytest.raises(InputError, match="must be paths, a datasets.Dataset, or trees"):
+    with pytest.raises(InputError, match="a split must be paths"):
         TreebankDataModule(train=[["the", "owl"]])
 
 

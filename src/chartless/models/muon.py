@@ -38,7 +38,7 @@ class MuonWithAdamW(torch.optim.AdamW):
         self.precision = torch.bfloat16 if bf16 else torch.float32
 
     @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
         groups = self.param_groups

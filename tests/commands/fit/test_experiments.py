@@ -204,7 +204,7 @@ def test_training_takes_bf16_where_the_hardware_has_it(fit, monkeypatch, model, 
 
 
 # The others have tests of their own.
-ELSEWHERE = ("pcfg-", "scale-", "rnng-", "ddp", "wandb-", "distil", "english")
+ELSEWHERE = ("pcfg-", "scale-", "rnng-", "ddp", "wandb-", "distil")
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,8 @@ class ConfigParser(LightningArgumentParser):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         set_loader(_MODE, lambda text: get_loader("yaml")(tidied(text)), (yaml.YAMLError,))
-        super().__init__(*args, **kwargs | {"parser_mode": _MODE, "allow_abbrev": False, "exit_on_error": False})
+        kwargs.update(parser_mode=_MODE, allow_abbrev=False, exit_on_error=False)
+        super().__init__(*args, **kwargs)
 
     def parse_path(self, path: Any, *args: Any, **kwargs: Any) -> Any:
         # jsonargparse would read the file in the locale's encoding, and its errors would not name the file.

@@ -1,39 +1,29 @@
 """LightningCLI, with a folder for each run and defaults that suit these models."""
 
-import json
 import logging
 import os
-import re
-import signal
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, TextIO
+from typing import Any
 
 import yaml
 from jsonargparse import SUPPRESS, ArgumentError
 from pytorch_lightning import LightningDataModule, Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
-from pytorch_lightning.loggers import WandbLogger
 from torch.optim import Optimizer
 
-from chartless.callbacks import CKYBenchmark, PredictionWriter, TreeTables
-from chartless.callbacks.preemption import Preemption, Stopped
-from chartless.callbacks.run_files import RunFiles
+from chartless.callbacks.preemption import Preemption
 from chartless.callbacks.wandb_runs import WandbOptions
 from chartless.commands.fit.arguments import SOURCES, Arguments
 from chartless.commands.fit.config_parser import ConfigParser, cause_of, make_paths_absolute
-from chartless.commands.fit.folder import checkpoint_to_resume, claimed, is_run
-from chartless.commands.fit.loggers import open_loggers, plan_wandb
-from chartless.commands.fit.summary import conclude
+from chartless.commands.fit.folder import checkpoint_to_resume
+from chartless.commands.fit.loggers import plan_wandb
 from chartless.commands.fit.trainer import fit_callbacks, new_trainer
 from chartless.configs.reading import flat_settings
 from chartless.datamodules import PCFGDataModule
-from chartless.distributed import SharedError
 from chartless.errors import InputError, first_line
-from chartless.experiments.speed.report import PLOT, TABLE
 from chartless.lightning_modules import ParserModule, SpanClassifier
-from chartless.lightning_modules.trainers import callbacks_of, refuse_sharding
+from chartless.lightning_modules.trainers import refuse_sharding
 from chartless.models import FAMILIES, Model
 from chartless.models.descriptions import described_model
 from chartless.models.loading import CHECKPOINT_KEY, read_checkpoint

@@ -44,7 +44,7 @@ def fit(cli: ChartlessCLI, results: TextIO) -> int:
                 if run.checkpoint.is_file() and cli.checkpoint != str(run.checkpoint):
                     raise InputError(f"another training wrote to {run.folder} before this one had the lock; try again")
             if cli.logs:
-                trainer.loggers = stack.enter_context(open_loggers(run, cli.wandb, files.record.wandb)) + trainer.loggers
+                trainer.loggers[:0] = stack.enter_context(open_loggers(run, cli.wandb, files.record.wandb))
         except InputError as error:
             if trainer.world_size == 1:
                 raise

@@ -9,13 +9,10 @@ from typing import Any, TextIO
 from chartless.callbacks import CKYBenchmark, ModelExport
 from chartless.experiments.speed.benchmark import Timing
 from chartless.experiments.speed.parsers import MODEL
-from chartless.inference.parser import Parser
 from chartless.lightning_modules.trainers import callbacks_of
 from chartless.models import Ability
 from chartless.runs import Run
 from chartless.text.printing import format_table
-from chartless.text.words import written_form
-from chartless.trees.tree import Tree, all_nodes
 
 logger = logging.getLogger(__name__)
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -35,7 +36,7 @@ def fit_callbacks(settings: Any, module: ParserModule, run: Run, config: str) ->
     return callbacks
 
 
-def new_trainer(options: dict[str, Any], ours: list[Callback], module: ParserModule, run: Run) -> Trainer:
+def new_trainer(options: dict[str, Any], ours: Sequence[Callback], module: ParserModule, run: Run) -> Trainer:
     """Return the Trainer for the user's `options`, with our callbacks before theirs."""
     follow_launcher(options)
     if options["accelerator"] == "auto" and not torch.cuda.is_available() and isinstance(options["strategy"], str):
@@ -56,7 +57,8 @@ def new_trainer(options: dict[str, Any], ours: list[Callback], module: ParserMod
     options["precision"] = options["precision"] or _precision(options["accelerator"], module)
     options["default_root_dir"] = options["default_root_dir"] or str(run.folder)
     loggers = [each for each in listed(options["logger"]) if isinstance(each, Logger)]
-    trainer = Trainer(**options | {"callbacks": callbacks, "logger": loggers, "enable_checkpointing": saves})
+    options.update(callbacks=callbacks, logger=loggers, enable_checkpointing=saves)
+    trainer = Trainer(**options)
     if saves and trainer.world_size > 1 and not isinstance(options["val_check_interval"], int | float | None):
         raise InputError("the processes' clocks would disagree; give trainer.val_check_interval in batches")
     return trainer
@@ -80,5 +82,5 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _has(items: list[Any], kind: type) -> bool:
+def _has(items: Sequence[Any], kind: type) -> bool:
     return any(isinstance(each, kind) for each in items)
