@@ -35,7 +35,7 @@ VALUES = {
     "UNSEEN": "The number of a gold label that the model lacks. A loss should ignore it.",
 }
 # These have hundreds of options, most of them Lightning's, which the page leaves to `--help`.
-LIGHTNING_OPTIONS = re.compile(r"--trainer\b|.*\.help$|--(model|data|wandb)$")
+LIGHTNING_OPTIONS = re.compile(r"--trainer\b|.*\.help$|--(model|data|wandb|optimizer|lr_scheduler)$")
 
 
 class _HelpAsked(BaseException):
@@ -70,8 +70,6 @@ def option_row(action: argparse.Action) -> str:
     if action.nargs in ("+", "*"):
         value = f"{value}..."
     text = (action.help or "") % {**vars(action), "prog": "chartless"}
-    if flag.startswith("--ckpt_path"):
-        text = "A checkpoint to use, in place of the run's own model or last checkpoint."
     if "default" not in text and action.nargs != 0 and isinstance(action.default, str | int | float):
         text += "" if action.default in (argparse.SUPPRESS, "-") else f" (default: {action.default})"
     text = f"{choices}: {text}" if choices and text else choices or text
@@ -100,14 +98,8 @@ def command_section(*command: str) -> Iterator[str]:
 def like_fit(command: str) -> Iterator[str]:
     """Describe a command whose options are a subset of those of `fit`, without repeating their table."""
     parser = parser_of(command)
-    fits, own = (
-        {flag for action in each._actions for flag in action.option_strings} for each in (parser_of("fit"), parser)
-    )
-    if own - fits:
-        raise RuntimeError(f"{command} now has options of its own, so it needs a table")
-    lacking = " and ".join(f"`{flag}`" for flag in sorted(fits - own))
     yield f"\n## {command}\n\n{cell(parser.description or '')}\n"
-    yield f"`chartless {command} --output RUN [OPTIONS]` takes the options of [`fit`](#fit), except {lacking}."
+    yield f"`chartless {command} --output RUN [OPTIONS]` takes those options of [`fit`](#fit) that do not concern training."
 
 
 def commands_page() -> Iterator[str]:
@@ -122,6 +114,7 @@ def commands_page() -> Iterator[str]:
     yield "| Options | Set |\n|---|---|"
     yield "| `--model CLASS`, `--model.OPTION` | A [LightningModule](models.md) and its arguments |"
     yield "| `--data CLASS`, `--data.OPTION` | A [datamodule](api.md#chartlessdatamodules) and its arguments |"
+    yield "| `--optimizer CLASS`, `--lr_scheduler CLASS` | [torch's classes](../guides/training.md#tune-the-optimiser) |"
     yield "| `--trainer.OPTION` | The arguments of Lightning's `Trainer` |"
     yield "| `--model.help CLASS`, `--data.help CLASS` | Nothing: they list that class's options |"
     for name in names:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from argparse import Action
 from contextlib import chdir
 from datetime import timedelta
 from difflib import get_close_matches
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import yaml
-from jsonargparse import ArgumentError, get_loader, set_loader
+from jsonargparse import ArgumentError, DefaultHelpFormatter, get_loader, set_loader
 from pytorch_lightning.cli import LightningArgumentParser
 
 from chartless.configs.reading import config_text, tidied
@@ -18,6 +19,10 @@ from chartless.trees.corpora import CorpusName
 from chartless.trees.parameters import STANDARD
 
 _MODE = "chartless"
+_FOR_TRAINING = re.compile(
+    r"(resume|init|patience|checkpoint_minutes|optimizer|lr_scheduler|wandb.artifacts)\b"
+    r"|trainer\.(?!accelerator|strategy|devices|num_nodes|precision|logger|callbacks|limit_(val|test|predict)|enable_prog)"
+)
 _MODEL_KEYS = (
     "init",
     "ckpt_path",
@@ -39,6 +44,14 @@ class ConfigParser(LightningArgumentParser):
         # A config may name other files, relative to its own folder.
         with chdir(file.parent if file.is_file() else "."):
             return self.parse_string(text, file.name, *args, **kwargs)
+
+
+class EvaluationHelp(DefaultHelpFormatter):  # type: ignore[misc]
+    """Hides the options of training, which the other commands accept only because a run's config has them."""
+
+    def add_argument(self, action: Action) -> None:
+        if not _FOR_TRAINING.match(action.dest):
+            super().add_argument(action)
 
 
 def _migrated(text: str) -> str:

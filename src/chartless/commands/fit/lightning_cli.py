@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import SUPPRESS, ArgumentError
+from jsonargparse import ArgumentError, DefaultHelpFormatter
 from pytorch_lightning import LightningDataModule, Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from torch.optim import Optimizer
@@ -15,7 +15,7 @@ from torch.optim import Optimizer
 from chartless.callbacks.preemption import Preemption
 from chartless.callbacks.wandb_runs import WandbOptions
 from chartless.commands.fit.arguments import SOURCES, Arguments
-from chartless.commands.fit.config_parser import ConfigParser, cause_of, make_paths_absolute
+from chartless.commands.fit.config_parser import ConfigParser, EvaluationHelp, cause_of, make_paths_absolute
 from chartless.commands.fit.folder import checkpoint_to_resume
 from chartless.commands.fit.loggers import plan_wandb
 from chartless.commands.fit.trainer import fit_callbacks, new_trainer
@@ -72,7 +72,12 @@ class ChartlessCLI(LightningCLI):
             save_config_callback=None,
             trainer_defaults=_TRAINER_DEFAULTS,
             seed_everything_default=0,
-            parser_kwargs={"prog": f"chartless {self.command}", "description": _DESCRIPTIONS[self.command]},
+            parser_kwargs={
+                "prog": f"chartless {self.command}",
+                "usage": "%(prog)s [OPTIONS]",
+                "description": _DESCRIPTIONS[self.command],
+                "formatter_class": DefaultHelpFormatter if self.command == "fit" else EvaluationHelp,
+            },
             parser_class=ConfigParser,
             # Lightning would build the optimiser before the network exists.
             auto_configure_optimizers=False,
@@ -81,16 +86,15 @@ class ChartlessCLI(LightningCLI):
         )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        def add(flag: str, text: str, *, only_fit: bool = True, **options: Any) -> None:
-            # The other commands hide the options of `fit`, but must accept them because a run's config has them.
-            parser.add_argument(flag, help=SUPPRESS if only_fit and self.command != "fit" else text, **options)
-
-        add("--output", "The run's folder. If unset, a new one in runs/.", only_fit=False, type=str | None)
-        add("--ckpt_path", "A checkpoint to go on from, or to evaluate.", only_fit=False, type=str | None)
-        add("--resume", "Resume from the run's last checkpoint, if it has one.", action="store_true")
-        add("--init", "Fine-tune this saved model: start from its weights, with a new optimiser.", type=str | None)
-        add("--patience", "Stop after this many validations with no better dev score.", type=int | None, default=15)
-        add("--checkpoint_minutes", "The longest time between two checkpoints.", type=float | None, default=30.0)
+        for flag, kind, default, text in (
+            ("--output", str, None, "The run's folder. If unset, `fit` makes a new one in runs/."),
+            ("--ckpt_path", str, None, "A checkpoint to use, in place of the run's own model or last checkpoint."),
+            ("--init", str, None, "Fine-tune this saved model: start from its weights, with a new optimiser."),
+            ("--patience", int, 15, "Stop after this many validations with no better dev score."),
+            ("--checkpoint_minutes", float, 30.0, "The longest time between two checkpoints."),
+        ):
+            parser.add_argument(flag, type=kind | None, default=default, help=text)
+        parser.add_argument("--resume", action="store_true", help="Resume from the last checkpoint, if there is one.")
         parser.add_argument("--wandb", type=WandbOptions, default=WandbOptions())
         parser.add_optimizer_args((Optimizer,))
         parser.add_lr_scheduler_args()
@@ -114,6 +118,8 @@ class ChartlessCLI(LightningCLI):
             self.config = parser.parse_args(words)
         except ArgumentError as error:
             raise InputError(f"{cause_of(error, self._known_keys(words))}\nSee {parser.prog} --help.") from None
+        if self.command != "fit" and self.loaded is None:
+            raise InputError("give a run as --output, or a checkpoint as --ckpt_path")
         if self.command == "fit" and self.config.init and given.get("ckpt_path") and "init" in arguments.flags:
             raise InputError("--init starts a new optimiser and --ckpt_path goes on with an old one; give one of them")
 
@@ -126,10 +132,8 @@ class ChartlessCLI(LightningCLI):
                 return described_model(state[CHECKPOINT_KEY]), position
             except Exception as error:  # torch.load fails in many ways on a damaged file
                 raise InputError(f"cannot load the checkpoint {self.checkpoint}: {first_line(error)}") from None
-        if self.command == "fit":
+        if self.command == "fit" or not self.arguments.output:
             return load_model(self.init) if self.init else None, {}
-        if not self.arguments.output:
-            raise InputError("give a run as --output, or a checkpoint as --ckpt_path")
         return load_model(self.run.folder), self.run.read_record().model
 
     def _known_keys(self, words: list[str]) -> list[str]:
