@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+from itertools import chain
 
 import pandas as pd
 import pytest
@@ -83,11 +84,14 @@ def test_a_text_is_scored_sentence_by_sentence(text):
     assert [len(each.words) for each in MODEL.prepare(words).sentences] == [
         sum(map(len, MODEL.split(each))) for each in sentences
     ]
-    assert MODEL.surprisals([words])[0] == pytest.approx(sum(MODEL.surprisals(sentences), []))
+    assert MODEL.surprisals([words])[0] == pytest.approx(list(chain(*MODEL.surprisals(sentences))))
     assert MODEL.perplexity([words]) == pytest.approx(MODEL.perplexity(sentences))
 
 
-@given(st.lists(st.sampled_from("The horse fell. . ? \" '' Mr. U.S. 1. Lee said ... <eos> <s> fell!\" I".split())))
+WORDS = """The horse fell. . ? " '' Mr. U.S. 1. Lee said ... <eos> <s> fell!" I"""
+
+
+@given(st.lists(st.sampled_from(WORDS.split())))
 def test_no_later_word_changes_where_a_sentence_ends(words):
     whole, *prefixes = MODEL.surprisals([words, *(words[:size] for size in range(len(words)))])
     assert len(whole) == len(words)

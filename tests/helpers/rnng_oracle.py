@@ -137,8 +137,8 @@ def all_trees(model, words):
 
 
 def all_sentences(model):
-    """`?` stands for the unknown word."""
-    known = [*model.collator.lexicon.words[:-1], "?"]
+    """`z` stands for the unknown word."""
+    known = [*model.collator.lexicon.words[:-1], "z"]
     return [list(each) for size in range(model.actions.max_words) for each in product(known, repeat=size + 1)]
 
 

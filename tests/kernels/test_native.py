@@ -104,7 +104,10 @@ def test_a_kernel_refuses_a_tensor_that_it_would_misread():
 @pytest.mark.parametrize(("inputs", "outputs"), [(16, 1), (128, 16), (304, 37), (96, 64), (64, 150)])
 def test_a_linear_layer_matches_torchs_and_no_row_depends_on_another(linear, tolerance, inputs, outputs):
     layer = torch.nn.Linear(inputs, outputs, bias=outputs > 1)
-    native, rows = NativeLinear(layer, linear), torch.randn(200, inputs) * torch.logspace(-3, 3, 200)[:, None]
+    native, rows = (
+        NativeLinear(layer.weight, layer.bias, linear),
+        torch.randn(200, inputs) * torch.logspace(-3, 3, 200)[:, None],
+    )
     whole = native(rows)
     for part in (slice(0, 60), slice(140, 200)):
         assert relative_error(whole[part], layer(rows[part])) < tolerance
@@ -122,7 +125,7 @@ def test_int8_cannot_overflow_even_where_a_row_is_parallel_to_the_weights(linear
     layer = torch.nn.Linear(256, len(weights), bias=False)
     layer.weight.copy_(weights)
     rows = torch.cat([weights, -weights, torch.zeros(1, 256)])
-    errors = (NativeLinear(layer, linear)(rows) - layer(rows)).abs()
+    errors = (NativeLinear(layer.weight, layer.bias, linear)(rows) - layer(rows)).abs()
     assert (errors <= tolerance * rows.norm(dim=1)[:, None] * weights.norm(dim=1)).all()
 
 

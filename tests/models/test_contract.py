@@ -75,6 +75,8 @@ def tiny_flags(module):
         for name, default in (vars(argument.default) if dataclasses.is_dataclass(argument.default) else {}).items():
             if name in AT_MOST and default is not None:
                 yield f"--model.{group}.{name}={min(default, AT_MOST[name])}"
+            elif name == "particles":
+                yield f"--model.{group}.{name}={AT_MOST[name]}"
             elif name == "schedule":
                 yield f"--model.{group}.{name}=constant"
 
@@ -181,7 +183,7 @@ def test_validate_test_predict_and_parse_agree_with_fit_and_need_only_the_run(cl
     tested, predicted = json.loads(cli("test", "--output", folder).out), cli("predict", "--output", folder)
     search = [f"--particles={AT_MOST['particles']}"] * run.model.can(Ability.GENERATE)
     if run.model.can(Ability.PREFIX_PROBABILITIES):
-        scored = json.loads(cli("perplexity", folder, "--format=json", *search, stdin=run.text).out)
+        scored = json.loads(cli("perplexity", folder, "--format=json", "--precision=fp32", *search, stdin=run.text).out)
         assert scored["perplexity"] == pytest.approx(tested["test_perplexity"], abs=0.011)
     if not run.model.can(Ability.PARSE):
         assert (predicted.status, "predicts no trees" in predicted.err) == (2, True)

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
 
 _INCREMENTAL = {
-    "particles": (int, "derivations that particle search keeps; more are slower and more accurate (default: 20)"),
+    "particles": (int, "derivations that particle search keeps (default: 20, or 400 for a top-down model)"),
     "seed": (int, "chooses the particles, or the samples (default: 0)"),
     "beam": (int, "use beam search, with so many actions surviving each step (default: 100)"),
     "word_beam": (int, "derivations that survive each word of beam search (default: 10)"),
@@ -55,6 +55,9 @@ def add_language_model(parser: argparse.ArgumentParser, *, sampling: bool = True
     add_model(parser)
     add_device(parser)
     parser.add_argument(
+        "--precision", choices=("auto", "fp32"), default="auto", help="auto runs an RNNG in int8 on an x86 CPU"
+    )
+    parser.add_argument(
         "--progress", action=argparse.BooleanOptionalAction, help="show a progress bar (default: at a terminal)"
     )
     if sampling:
@@ -81,6 +84,7 @@ def load_language_model(options: argparse.Namespace) -> "LanguageModel":
         # A command with no decoder to choose searches word by word.
         decoder=options.decoder if "decoder" in options else search.incremental if search else None,
         device=options.device,
+        precision=options.precision,
         proposal=getattr(options, "proposal", None),
         search=search,
     )

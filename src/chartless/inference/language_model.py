@@ -1,20 +1,23 @@
 """Surprisals, sentence probabilities and samples from a language model."""
 
 import math
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import accumulate, chain, islice, pairwise
 from statistics import fmean
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import torch
 
-from chartless.errors import InputError
+from chartless.errors import InputError, check_choice
 from chartless.files import Source
 from chartless.inference.batches import Batcher
 from chartless.inference.hardware import choose_device
 from chartless.inference.regions import score_mappings
 from chartless.inference.split_text import SplitSentence, SplitText, TextSplitter
+from chartless.inference.threads import share
+from chartless.kernels.compiled import compile_rnng
 from chartless.models.base import Ability, Model
 from chartless.models.rnng.model import Reading, RNNGModel, Search, SearchOptions, WordModel
 from chartless.models.storage import load_model, with_proposal
@@ -23,11 +26,17 @@ from chartless.trees.tree import Span, Tree
 
 Sentences = Iterable[Sequence[str]]
 Words = tuple[str, ...]
+Precision = Literal["auto", "fp32"]
 
 # A word costs a language model more than it costs a parser, so a stream's blocks are so many times as small.
 _BLOCK_DIVISOR = 8
 # A stream remembers so many sentences, because a table often repeats them for each participant.
 _REMEMBERED = 20_000
+# A thread is worth starting for so many words. The steps for one more word of its longest sentence cost about as much
+# as `_STEP_COST` words do.
+_LEAST_WORDS, _STEP_COST = 500, 12
+# Sentences that have so many first words in common go to one thread.
+_SHARED_WORDS = 3
 
 
 class LanguageModel:
@@ -48,6 +57,7 @@ class LanguageModel:
     Attributes:
         decoder: The search by which an RNNG scores sentences, or `None` for a model that needs no search.
         open_vocabulary: Whether words outside the vocabulary have their own probability.
+        precision: `int8` or `fp32`.
     """
 
     def __init__(
@@ -56,9 +66,11 @@ class LanguageModel:
         *,
         decoder: Search | None = None,
         device: str = "auto",
+        precision: Precision = "auto",
         search: SearchOptions | None = None,
     ) -> None:
         model.require(Ability.PREFIX_PROBABILITIES, "gives sentences a probability")
+        check_choice("precision", precision, Precision)
         if search or decoder:
             model.require(Ability.GENERATE, "has a beam or samples to set")
         search = search or SearchOptions()
@@ -71,7 +83,21 @@ class LanguageModel:
         self.open_vocabulary: bool = model.collator.lexicon.open
         self._model, self._search = cast(WordModel, model), search
         self._splitter = TextSplitter(self._model)
-        self._batcher = Batcher(model, self.device)
+        self._batcher, self._wanted_precision = Batcher(model, self.device), precision
+        self._compile()
+
+    def _compile(self) -> None:
+        wants_int8 = self.decoder and self._wanted_precision == "auto"
+        self._compiled = compile_rnng(self._model, self.device) if wants_int8 else None
+        self.precision = "int8" if self._compiled else "fp32"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the kernels, which belong to this process and its CPU."""
+        return self.__dict__ | {"_compiled": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._compile()
 
     @classmethod
     def from_pretrained(
@@ -80,6 +106,7 @@ class LanguageModel:
         *,
         decoder: Search | None = None,
         device: str = "auto",
+        precision: Precision = "auto",
         proposal: Source | None = None,
         search: SearchOptions | None = None,
     ) -> "LanguageModel":
@@ -89,11 +116,12 @@ class LanguageModel:
             source: A shipped model's name, a run, a model folder, a checkpoint or a Hugging Face Hub id.
             decoder: An RNNG's search. Surprisals never use `importance`, because a proposal reads later words.
             device: A torch device. `auto` takes a CUDA GPU if there is one.
+            precision: With `auto`, an RNNG multiplies in int8 on an x86 CPU, which is several times as fast.
             proposal: A discriminative RNNG, for importance sampling.
             search: The sizes of an RNNG's search.
         """
         model = with_proposal(load_model(source, able_to=Ability.PREFIX_PROBABILITIES), proposal)
-        return cls(model, decoder=decoder, device=device, search=search)
+        return cls(model, decoder=decoder, device=device, precision=precision, search=search)
 
     def split(self, words: Sequence[str], *, tokenized: bool = False) -> list[list[str]]:
         """Return the parts that each word of a sentence is scored as, such as `["did", "n't"]` for `didn't`."""
@@ -191,11 +219,33 @@ class LanguageModel:
 
     def _read(self, texts: Sequence[SplitText], decoder: str | None, readings: dict[Words, Reading]) -> list[Reading]:
         """Return each text's reading. The sentences that are not yet among `readings` are scored once, and added."""
-        # Sorted, sentences that begin alike fall into one batch, where an RNNG searches their common words only once.
-        new = sorted({each.words for text in texts for each in text.sentences if each.words not in readings})
-        read = partial(self._model.read, search=self._search, decoder=decoder)
-        readings.update(zip(new, self._batcher.map(read, new, Reading()), strict=True))
+        new = {each.words for text in texts for each in text.sentences if each.words not in readings}
+        read = partial((self._compiled or self._model).read, search=self._search, decoder=decoder)
+
+        def score(part: list[Words]) -> None:
+            readings.update(zip(part, self._batcher.map(read, part, Reading()), strict=True))
+
+        # A search takes many small steps, so each thread has sentences of its own. Other models need no such help.
+        parts = _divided(new, torch.get_num_threads() if decoder and self.device.type == "cpu" else 1)
+        share(score, iter(parts), len(parts))
         return [_joined(text.sentences, [readings[each.words] for each in text.sentences]) for text in texts]
+
+
+def _divided(sentences: Iterable[Words], threads: int) -> list[list[Words]]:
+    """Divide sentences into parts of about equal cost, at most one for each thread.
+
+    A search's steps follow its longest sentence, so the long ones go together. So do those that begin alike, whose
+    common words are searched only once.
+    """
+    by_length = sorted(sentences, key=lambda words: (len(words), words))
+    longest = {words[:_SHARED_WORDS]: len(words) for words in by_length}
+    ordered = sorted(by_length, key=lambda words: (longest[words[:_SHARED_WORDS]], words))
+    # Each part's cost is its words, and the overhead of its steps. The last part has by far the most of those.
+    ends = list(accumulate(map(len, ordered), initial=0))
+    threads = max(1, min(threads, ends[-1] // _LEAST_WORDS))
+    total = ends[-1] + _STEP_COST * max(longest.values(), default=0)
+    cuts = [0, *(bisect(ends, total * number / threads) - 1 for number in range(1, threads)), len(ordered)]
+    return [ordered[start:end] for start, end in pairwise(cuts) if start < end]
 
 
 def word_surprisals(text: SplitText, reading: Reading) -> list[float]:

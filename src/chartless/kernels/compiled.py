@@ -1,4 +1,4 @@
-"""Swapping a span parser's slow parts for kernels that are compiled for this CPU."""
+"""Swapping a model's slow parts for kernels that are compiled for this CPU."""
 
 import logging
 from copy import deepcopy
@@ -17,6 +17,7 @@ from chartless.kernels.linear import Linear, WideLinear
 from chartless.kernels.llvm_builder import LANES
 from chartless.kernels.modules import NativeLinear
 from chartless.kernels.onednn import OneDNNBert, has_int8_product
+from chartless.kernels.rnng import int8_rnng
 from chartless.kernels.span_filter import SpanFilter
 from chartless.kernels.span_scores import NativeHead
 from chartless.kernels.vnni import VnniLinear
@@ -25,6 +26,8 @@ from chartless.models.spans import Encoder, SpanModel, SpanNetwork
 from chartless.models.spans.networks import ClassifierNetwork
 
 logger = logging.getLogger(__name__)
+
+_NOT_COMPILED = "the kernels could not be compiled (%s), so plain torch is used; %s=off skips the attempt"
 
 
 def why_no_int8(model: Model, device: torch.device) -> str | None:
@@ -64,14 +67,23 @@ def compile_model(model: Model, *, int8: bool) -> SpanModel | None:
         try:
             return _with_kernels(spans, int8)
         except (RuntimeError, OSError) as error:
-            logger.warning(
-                "the kernels could not be compiled (%s), so plain torch is used; %s=off skips the attempt",
-                *(first_line(error), LIMIT_VARIABLE),
-            )
+            logger.warning(_NOT_COMPILED, first_line(error), LIMIT_VARIABLE)
     if int8 and has_int8_product():
         encoder: Any = spans.network.encoder
         return replace(spans, network=_with_encoder(spans, OneDNNBert(encoder.transformer, encoder.shape)))
     return None
+
+
+def compile_rnng(model: Model, device: torch.device) -> Model | None:
+    """Return a copy of a generative RNNG that searches in int8, or `None` if the kernels cannot run it here."""
+    weight = model.network.action_layer.weight
+    if device.type != "cpu" or instruction_set() == "off" or weight.dtype != torch.float32 or weight.shape[1] % LANES:
+        return None
+    try:
+        return replace(cast(Any, model), network=int8_rnng(model.network, fastest_linear(int8=True)))
+    except (RuntimeError, OSError) as error:
+        logger.warning(_NOT_COMPILED, first_line(error), LIMIT_VARIABLE)
+        return None
 
 
 def _with_encoder(model: SpanModel, encoder: Encoder) -> SpanNetwork:
@@ -93,5 +105,5 @@ def _with_kernels(model: SpanModel, int8: bool) -> SpanModel:
     for name, layer in list(network.head.named_children()) if int8 else ():
         # Labels and their probabilities stay in fp32, so that every decoder and search sees the same ones.
         if name != "output" and isinstance(layer, nn.Linear) and gains_from_int8(layer):
-            setattr(network.head, name, NativeLinear(layer, linear))
+            setattr(network.head, name, NativeLinear(layer.weight, layer.bias, linear))
     return replace(model, network=network)

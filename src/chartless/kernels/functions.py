@@ -18,7 +18,7 @@ _ROUGH_TAIL, _ROUGH_ROOT = (0.846387979, -0.186139169, -0.038099808, 0.008384061
 
 
 def exp(x: Value) -> Value:
-    """Return `e ** x` for `x <= 0`, as a power of two times a Taylor series for the rest."""
+    """Return `e ** x` for `x <= 60`, as a power of two times a Taylor series for the rest."""
     x = x.at_least(_LEAST_EXPONENT)
     rounded = x.times_plus(1 / math.log(2), ROUNDER + 127)
     rest = (rounded - (ROUNDER + 127)).times_plus(-math.log(2), x)

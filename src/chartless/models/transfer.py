@@ -21,4 +21,4 @@ def upload(arrays: Sequence[NDArray[np.int64]], device: torch.device) -> tuple[T
     if not arrays:
         return ()
     joined = torch.from_numpy(np.concatenate(arrays)).to(device, non_blocking=can_overlap(device))
-    return tuple(joined.split(list(map(len, arrays))))
+    return tuple(joined.split_with_sizes(list(map(len, arrays))))

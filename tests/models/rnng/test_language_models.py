@@ -70,7 +70,7 @@ def assert_is_plain(training, others, order, lexicon=LEXICON):
 
 @given(SENTENCES, SENTENCES, st.integers(1, 5))
 def test_kneser_ney_is_the_plain_recursion(training, others, order):
-    assert_is_plain(training, [*others, training[0], ["?", "a"]], order)
+    assert_is_plain(training, [*others, training[0], ["z", "a"]], order)
 
 
 def test_kneser_ney_estimates_its_discounts_on_a_larger_corpus():

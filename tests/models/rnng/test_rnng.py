@@ -177,7 +177,7 @@ def test_the_generative_probabilities_of_all_sentences_and_trees_sum_to_one(shap
 @EVERY_SHAPE
 def test_the_discriminative_probabilities_of_a_sentences_trees_sum_to_one(shape):
     model = small_rnng(False, shape, labels=("A", "B"), max_open=2)
-    assert math.fsum(enumerated(model, ["a", "?", "b"]).values()) == pytest.approx(1)
+    assert math.fsum(enumerated(model, ["a", "z", "b"]).values()) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from support import assert_well_formed
 
 EVERY_SHAPE = pytest.mark.parametrize("shape", SHAPES | IN_ORDER)
 BOUNDED = {"labels": ("A", "B"), "max_open": 2}
-SENTENCES = [["a", "b", "?"], ["b"], ["b", "a"], ["a", "a", "b"]]
+SENTENCES = [["a", "b", "z"], ["b"], ["b", "a"], ["a", "a", "b"]]
 WIDE = pytest.mark.parametrize(
     "search", [SearchOptions(beam=5_000, word_beam=5_000), SearchOptions(particles=5_000)], ids=["beam", "particles"]
 )
@@ -72,7 +72,7 @@ def enumerated_prefixes(model, words):
 @ORDERS
 def test_a_wide_searchs_surprisals_are_those_of_the_enumerated_prefixes(order, search, monkeypatch):
     monkeypatch.setattr(particles, "_PATIENCE", 1e30)
-    model, words = small_rnng(True, words=("a",), max_words=3, order=order, **BOUNDED), ("a", "?", "a")
+    model, words = small_rnng(True, words=("a",), max_words=3, order=order, **BOUNDED), ("a", "z", "a")
     prefixes = enumerated_prefixes(model, words)
     (surprisals,) = LanguageModel(model, device="cpu", search=search).surprisals([words])
     assert surprisals == pytest.approx(-np.diff(np.log2(prefixes)))
@@ -84,13 +84,13 @@ def test_a_wide_searchs_surprisals_are_those_of_the_enumerated_prefixes(order, s
 def test_a_few_particles_are_right_on_average_where_a_beam_as_narrow_is_not(order, monkeypatch):
     # So impatient that the floor, too, drops derivations.
     monkeypatch.setattr(particles, "_PATIENCE", 1)
-    model, words, runs = small_rnng(True, words=("a",), max_words=3, order=order, **BOUNDED), ("a", "?"), 8_000
-    truth = torch.tensor([*enumerated_prefixes(model, words)[1:], sum(enumerated(model, words).values())])
-    seeds = torch.arange(runs)
-    found = particles.ParticleSearch(model.network, model.collator([words] * runs), particles=3, seed=seeds).run()
-    ratios = torch.cat([found.prefixes, found.log_probs[:, None]], 1).exp() / truth
+    model, words, runs = small_rnng(True, words=("a",), max_words=3, order=order, **BOUNDED), ("a", "z"), 8_000
+    truth = np.array([*enumerated_prefixes(model, words)[1:], sum(enumerated(model, words).values())])
+    search = particles.ParticleSearch(model.network, model.collator([words] * runs), particles=3, seed=np.arange(runs))
+    found = search.run(runs)
+    ratios = np.exp(np.column_stack([found.prefixes, found.log_probs])) / truth
     errors = 4 * ratios.std(0) / runs**0.5
-    assert ((ratios.mean(0) - 1).abs() < errors + 1e-6).all()
+    assert (abs(ratios.mean(0) - 1) < errors + 1e-6).all()
     assert errors.max() < 0.1
     assert language_model(model, beam=3, word_beam=3).score([words])[0].log_prob < math.log(0.8 * truth[-1])
 
@@ -99,6 +99,13 @@ def test_the_particles_depend_on_the_seed_and_on_nothing_else():
     model = small_rnng(True, "in-order")
     first, again, other = (language_model(model, particles=3, seed=seed).surprisals(SENTENCES) for seed in (1, 1, 2))
     assert first == again != other
+
+
+@pytest.mark.parametrize(("order", "size"), [("top-down", 400), ("in-order", 20)])
+def test_the_default_number_of_particles_follows_the_order(order, size):
+    model = small_rnng(True, order=order, max_open=3)
+    default, same, other = (language_model(model, particles=each).score(SENTENCES) for each in (None, size, 420 - size))
+    assert default == same != other
 
 
 @pytest.mark.parametrize(
@@ -115,7 +122,7 @@ def test_the_beams_options_choose_the_beam(options, decoder):
 @pytest.mark.parametrize("shape", ["whole", "words-only", "in-order"])
 def test_surprisal_uses_no_later_word_nor_the_length(shape, search):
     model, words = language_model(with_proposal(shape), **search), list("abbab")
-    whole, *others = model.surprisals([words, words[:1], words[:3], [*words[:3], "?", "?", "a", "a"]])
+    whole, *others = model.surprisals([words, words[:1], words[:3], [*words[:3], "z", "z", "a", "a"]])
     for other in others:
         assert other[:3] == pytest.approx(whole[: len(other[:3])])
 
@@ -131,15 +138,15 @@ def plain_beam(model, words, beam, word_beam, fast_track):
             successors = []
             for score, state in current:
                 vector, log_probs = machine.look(state)
-                log_probs[0, SHIFT] += machine.word_log_probs(state, vector, torch.tensor([0]))[0]
-                useful = [a for a, p in enumerate(log_probs[0]) if p > -math.inf and (a != REDUCE or state.open)]
+                log_probs[0, SHIFT] += machine.word_log_probs(state, vector, np.array([0]))[0]
+                useful = [a for a, p in enumerate(log_probs[0]) if p > -math.inf and (a != REDUCE or state.open[0])]
                 successors += [(score + float(log_probs[0, action]), state, action) for action in useful]
             successors.sort(key=lambda each: -each[0])
             shifts = [(rank, each) for rank, each in enumerate(successors) if each[2] == SHIFT]
             generated += [each for number, (rank, each) in enumerate(shifts) if rank < beam or number < fast_track]
-            current = [(p, machine.advance(s, torch.tensor([a]))) for p, s, a in successors[:beam] if a != SHIFT]
+            current = [(p, machine.advance(s, np.array([a]))) for p, s, a in successors[:beam] if a != SHIFT]
         generated.sort(key=lambda each: -each[0])
-        current = [(score, machine.advance(state, torch.tensor([SHIFT]))) for score, state, _ in generated[:word_beam]]
+        current = [(score, machine.advance(state, np.array([SHIFT]))) for score, state, _ in generated[:word_beam]]
     return [score for score, _ in current]
 
 
@@ -190,16 +197,16 @@ def test_stepping_gives_the_probabilities_of_training(shape, monkeypatch):
     draws = sample_derivations(proposal.network, batch, samples=5, flatten=1, seed=0)
     derivations = draws.trail.derivations(draws.entries.flatten())
     trees = [proposal.actions.decode(each, sentences[number // 5]) for number, each in enumerate(derivations)]
-    torch.testing.assert_close(draws.log_probs.flatten(), fast_log_probs(proposal, trees))
+    assert draws.log_probs.flatten() == pytest.approx(fast_log_probs(proposal, trees).numpy())
     joint = rescore(generative.network, batch, draws, partial(generative.actions.translate, source=proposal.actions))
-    torch.testing.assert_close(joint.log_probs.flatten(), fast_log_probs(generative, trees))
+    assert joint.log_probs.flatten() == pytest.approx(fast_log_probs(generative, trees).numpy())
 
 
 @torch.no_grad()
 def test_samples_come_as_often_as_their_flattened_probability_says():
     model = small_rnng(False, **BOUNDED)
     draws = sample_derivations(model.network, model.collator([["a"]]), samples=20_000, flatten=0.3, seed=0)
-    stated = dict(zip(draws.entries[0].tolist(), draws.log_probs[0].exp().tolist(), strict=True))
+    stated = dict(zip(draws.entries[0].tolist(), np.exp(draws.log_probs[0]).tolist(), strict=True))
     assert len(stated) == 7
     assert {entry: n / 20_000 for entry, n in Counter(draws.entries[0].tolist()).items()} == pytest.approx(
         stated, abs=0.015
@@ -208,8 +215,8 @@ def test_samples_come_as_often_as_their_flattened_probability_says():
 
 
 def test_no_draw_chooses_an_illegal_action():
-    log_probs, draws = torch.tensor([[0.0, 0.3, 0.0, 0.7, 0.0]]).log(), torch.tensor([0, 0.5, 0.8, 1 - 2**-24])
-    assert choose_by_draws(log_probs, torch.zeros(4, dtype=torch.long), draws).tolist() == [3, 3, 1, 1]
+    log_probs, draws = torch.tensor([[0.0, 0.3, 0.0, 0.7, 0.0]]).log().numpy(), np.array([0, 0.5, 0.8, 1 - 2**-24])
+    assert choose_by_draws(log_probs, np.zeros(4, int), draws).tolist() == [3, 3, 1, 1]
 
 
 def test_greedy_search_takes_the_likeliest_action_at_each_step():
@@ -240,6 +247,8 @@ def test_a_sentences_result_does_not_depend_on_its_batch(decoder, order, monkeyp
 def test_sentences_that_begin_alike_get_the_results_that_they_would_alone(search, order, monkeypatch):
     monkeypatch.setattr(stacks, "_FIRST_CAPACITY", 4)
     model, (a, b) = with_proposal(order=order), sorted({word for words in SENTENCES for word in words})[:2]
+    # So that sentences have to wait for their turn.
+    monkeypatch.setattr("chartless.models.rnng.model._CPU_DERIVATIONS", 10)
     sentences = [[a, b], [a, b, a, a], [b, b, a], [a], [a, b, a, b], [a, b], [a, a, a], [b, b]]
     model.network.eval()
     for together, words in zip(

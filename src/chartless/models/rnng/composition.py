@@ -41,7 +41,14 @@ class Composition(nn.Module):
 
 
 class BiLSTMComposition(Composition):
-    """`ReLU(W [forwards; backwards] + b)`, where each LSTM reads the label first and then every child."""
+    """The composition of Dyer et al. (2016), for a phrase with the label's embedding `t` and children `c_1 ... c_n`:
+
+        forwards  = LSTM(t, c_1, ..., c_n)
+        backwards = LSTM'(t, c_n, ..., c_1)
+        phrase    = ReLU(W [forwards; backwards] + b)
+
+    Each LSTM's last output is used.
+    """
 
     def __init__(self, labels: int, width: int, dropout: float, *, int8: bool = False) -> None:
         super().__init__()
@@ -77,9 +84,14 @@ class BiLSTMComposition(Composition):
 
 
 class GatedAttention(Composition):
-    """`g t + (1 - g) m`, where `m` is the children's mean under the label's attention (Kuncoro et al. 2017).
+    """The composition of Kuncoro et al. (2017), for a phrase with the label's embedding `t` and children `c_i`:
 
-    `t` is an embedding of the label, and `g = sigmoid(W₁ t + W₂ m + b)`.
+        a      = softmax_i(c_i · V query(label))
+        m      = Σ_i a_i c_i
+        g      = sigmoid(W₁ t + W₂ m + b)
+        phrase = g t + (1 - g) m
+
+    Their query also holds the parser's state. Without it, all the phrases of one height can be composed at once.
     """
 
     def __init__(self, labels: int, width: int) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from chartless.errors import InputError
@@ -37,7 +38,9 @@ if TYPE_CHECKING:
 
 _SAMPLES_AT_ONCE = 256
 # Sentences are searched together until they have so many derivations, which bounds memory.
-_CPU_DERIVATIONS, _ACCELERATOR_DERIVATIONS = 2_400, 25_600
+_CPU_DERIVATIONS, _ACCELERATOR_DERIVATIONS = 4_000, 25_600
+# A word-by-word search starts a sentence whenever another ends, so it takes so many times as many sentences.
+_WAVES = 8
 
 
 class Reading(NamedTuple):
@@ -109,8 +112,8 @@ class RNNGModel(WordModel):
     collator: WordCollator
     proposal: "RNNGModel | None" = None
     provenance: Provenance = field(default_factory=Provenance)
-    # A search takes a step for each word of a batch's longest sentence, and spends little on padding.
-    cpu_batch_tokens = 16_384
+    # A search takes some steps for each word of a batch's longest sentence, and spends little on padding.
+    cpu_batch_tokens = 65_536
 
     @classmethod
     def new(cls, lexicon: AnyLexicon, labels: Sequence[str], options: RNNGOptions) -> Self:
@@ -195,9 +198,13 @@ class RNNGModel(WordModel):
         decoder = search.decoder_for(self, decoder)
         if decoder == "greedy":
             return list(map(Reading, self._trees(greedy_derivations(self.network, batch), batch)))
-        run = self._by_samples if decoder == "importance" else partial(self._word_by_word, decoder=decoder)
-        width = max(size for name, size in search.of(decoder).items() if name not in ("seed", "flatten"))
+        width = max(
+            size for name, size in search.of(decoder, self.network.order).items() if name not in ("seed", "flatten")
+        )
         size = max(1, (_CPU_DERIVATIONS if batch.words.is_cpu else _ACCELERATOR_DERIVATIONS) // width)
+        run: Callable[[WordBatch, SearchOptions], Iterator[Reading]] = self._by_samples
+        if decoder != "importance":
+            run, size = partial(self._word_by_word, decoder=decoder, at_once=size), _WAVES * size
         parts = (batch.sentences[start : start + size] for start in range(0, len(batch.sentences), size))
         return [each for part in parts for each in run(self.collator(part).to(batch.words.device), search)]
 
@@ -227,11 +234,11 @@ class RNNGModel(WordModel):
             model.propose_with(cls.from_description(description["proposal"]))
         return model
 
-    def _word_by_word(self, batch: WordBatch, search: SearchOptions, decoder: str) -> Iterator[Reading]:
+    def _word_by_word(self, batch: WordBatch, search: SearchOptions, decoder: str, at_once: int) -> Iterator[Reading]:
         kind = BeamSearch if decoder == "beam" else ParticleSearch
-        found = kind(self.network, batch, **search.of(decoder)).run()
+        found = kind(self.network, batch, **search.of(decoder, self.network.order)).run(at_once)
         # Neither rounding nor the particles' noise may make a nearly certain word's surprisal negative.
-        steps = found.prefixes.diff(prepend=found.prefixes.new_zeros(len(batch.lengths), 1)).clamp(max=0)
+        steps = np.diff(found.prefixes, prepend=0).clip(max=0)
         return map(Reading, self._trees(found.derivations, batch), found.log_probs.tolist(), _unpadded(steps, batch))
 
     def _by_samples(self, batch: WordBatch, search: SearchOptions) -> Iterator[Reading]:
@@ -292,5 +299,5 @@ def _and_proposal(description: Description) -> list[Description]:
     return [description, description["proposal"]] if description.get("proposal") else [description]
 
 
-def _unpadded(table: Tensor, batch: WordBatch) -> list[list[float]]:
+def _unpadded(table: Tensor | NDArray[np.float64], batch: WordBatch) -> list[list[float]]:
     return [row[: len(words)] for row, words in zip(table.tolist(), batch.sentences, strict=True)]

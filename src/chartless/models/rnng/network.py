@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -99,9 +99,16 @@ class Summary(nn.Module):
 
 
 class RNNG(nn.Module):
-    """`p(tree | words)`, or `p(words, tree)` if the options are generative.
+    """The model of Dyer et al. (2016). The generative one derives a sentence `x` and its tree `y` by actions `a`:
 
-    Each action is chosen among the legal ones from `u = ReLU(W [stack; history; words] + b)`.
+        p(x, y)           = Π_t p(a_t | a_<t)
+        p(a_t | a_<t)     = exp(r_{a_t} · u_t + b_{a_t}) / Σ_{legal a} exp(r_a · u_t + b_a)
+        u_t               = ReLU(W [o_t; s_t; h_t] + c)
+        p(GEN(w) | a_<t)  = p(SHIFT | a_<t) p(w | u_t)
+
+    `o_t`, `s_t` and `h_t` are LSTMs' summaries of the words so far, of the stack and of the actions so far. The paper
+    has tanh in place of the ReLU. The discriminative model gives `p(y | x)`: its `o_t` summarises the words that
+    remain, and its SHIFT predicts no word.
 
     Attributes:
         stand_ins: What a discriminative model reads for each word, half the time in training: a singleton's class.
@@ -166,7 +173,9 @@ class RNNG(nn.Module):
             parts.append(_pick(summaries, plan.sentence, plan.position))
         states = self.state(parts)
         room = (self.max_words if self.generative else batch.lengths[plan.sentence]) - plan.position
-        scores = self.action_scores(states, plan.nesting, previous >= NT, room)
+        reduce, shift, nt = self.legal_actions(plan.nesting, previous >= NT, room)
+        legal = torch.cat([reduce[:, None], shift[:, None], nt[:, None].expand(-1, self.label_count)], 1)
+        scores = self.action_layer(states).to(self.action_layer.weight.dtype).masked_fill(~legal, -math.inf)
         log_probs = scores.log_softmax(1).gather(1, plan.actions[:, None]).squeeze(1)
         if self.generative:
             generated = self.word_log_probs(states.index_select(0, plan.shifts), unpadded, batch, batch.host_words)
@@ -220,11 +229,10 @@ class RNNG(nn.Module):
         states: Tensor = self.dropout(torch.relu(sum(parts[1:], parts[0])))
         return states
 
-    def action_scores(self, states: Tensor, nesting: Tensor, opening: Tensor, room: Tensor) -> Tensor:
-        """Return the actions' logits, `(states, actions)`, with minus infinity for those that are not legal.
+    def legal_actions(self, nesting: Any, opening: Any, room: Any) -> tuple[Any, Any, Any]:
+        """Tell for each state whether REDUCE, SHIFT and NT are legal. All are tensors, or all NumPy arrays.
 
         Args:
-            states: `u`.
             nesting: How many phrases are open besides `TOP`. In order, those nested in the last child count too.
             opening: Whether the last action opened a phrase. At the start, `TOP` has just opened.
             room: The words left in the buffer or, in a generative model, until `max_words`.
@@ -234,9 +242,7 @@ class RNNG(nn.Module):
             nt, reduce = ~opening, ~opening | (nesting > 0)
         else:
             nt, reduce = shift, ~opening if self.generative else ~opening & ((nesting > 0) | ~shift)
-        nt = (nt & (nesting < self.options.max_open))[:, None].expand(-1, self.label_count)
-        scores: Tensor = self.action_layer(states).to(self.action_layer.weight.dtype)
-        return scores.masked_fill(~torch.cat([reduce[:, None], shift[:, None], nt], 1), -math.inf)
+        return reduce, shift, nt & (nesting < self.options.max_open)
 
 
 def _pick(table: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

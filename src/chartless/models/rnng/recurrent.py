@@ -78,20 +78,22 @@ class Recurrent(nn.Module):
         """Return empty memories: each layer's output and cell, `(count, layers, 2, width)`."""
         return self._layers()[0][0].new_zeros(count, self.lstm.num_layers, 2, self.lstm.hidden_size)
 
-    def step(self, inputs: Tensor, memory: Tensor, pairs: tuple[Tensor, Tensor] | None = None) -> Tensor:
-        """Return the memories after one more input each, with no dropout. `[:, -1, 0]` is the output.
-
-        Args:
-            pairs: Rows of `inputs` and of `memory` to combine, so that one which many share is multiplied once.
-        """
-        input_rows, rows = pairs or (torch.arange(len(memory), device=memory.device),) * 2
-        after = memory.new_empty(len(rows), *memory.shape[1:])
-        for layer, (input_weight, weight, input_bias, bias) in enumerate(self._layers()):
-            gates = F.linear(memory[:, layer, 0], weight, input_bias + bias).to(memory.dtype).index_select(0, rows)
-            read = F.linear(inputs, input_weight)
-            gates += read if layer else read.index_select(0, input_rows)
-            inputs = _update(gates, memory[:, layer, 1].index_select(0, rows), *after[:, layer].unbind(1))
+    def step(self, inputs: Tensor, memory: Tensor) -> Tensor:
+        """Return the memories after one more input each, with no dropout. `[:, -1, 0]` is the output."""
+        rows, after = torch.arange(len(memory), device=memory.device), memory.clone()
+        self.push(inputs, after, rows, rows, rows)
         return after
+
+    def push(self, inputs: Tensor, memory: Tensor, items: Tensor, parents: Tensor, targets: Tensor) -> None:
+        """Set `memory[targets]` to `step(inputs[items], memory[parents])`. A row that many share is multiplied once."""
+        distinct, rows = parents.unique(return_inverse=True)
+        before, after = memory.index_select(0, distinct), memory.new_empty(len(rows), *memory.shape[1:])
+        for layer, (input_weight, weight, input_bias, bias) in enumerate(self._layers()):
+            gates = F.linear(before[:, layer, 0], weight, input_bias + bias).to(memory.dtype).index_select(0, rows)
+            read = F.linear(inputs, input_weight)
+            gates += read if layer else read.index_select(0, items)
+            inputs = _update(gates, before[:, layer, 1].index_select(0, rows), *after[:, layer].unbind(1))
+        memory.index_copy_(0, targets, after)
 
     def _multiplies_in_int8(self, inputs: Tensor) -> bool:
         if not (self._int8 and self.training and inputs.is_cpu and inputs.dtype == torch.float32):

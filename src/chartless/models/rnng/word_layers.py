@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from chartless.models.rnng.subwords import Spellings
 from chartless.models.transfer import upload
 
-Layer = Callable[[Tensor], Tensor]
+# Gives the log-probability of one outcome after each state.
+Softmax = Callable[[Tensor, Tensor], Tensor]
 
 # The ids at which a new frequency band starts. Most of a text lies in the first band, whose softmax is small.
 _WORD_BANDS = (500, 2_500, 20_000)
@@ -57,7 +58,7 @@ class WordSoftmax(nn.Module):
             return self.distribution(states).gather(1, words[:, None]).squeeze(1)
         layer, ids = self.layer, words.cpu().numpy() if host_words is None else host_words
         with torch.autocast(states.device.type, enabled=False):
-            return _by_bands(layer.head, list(layer.tail), layer.cutoffs[:-1], states.to(self._dtype), ids)
+            return _by_bands(self.softmaxes(), layer.cutoffs[:-1], states.to(self._dtype), ids)
 
     def distribution(self, states: Tensor) -> Tensor:
         """Return the log-probability of every word, `(states, words)`."""
@@ -66,6 +67,11 @@ class WordSoftmax(nn.Module):
             if isinstance(self.layer, nn.Linear):
                 return torch.log_softmax(self.layer(states), 1)
             return self.layer.log_prob(states)
+
+    def softmaxes(self) -> Sequence[Softmax]:
+        """Return the softmax over the first band's words and the other bands' shares, and then each other band's."""
+        assert isinstance(self.layer, nn.AdaptiveLogSoftmaxWithLoss)
+        return [partial(_chosen, each) for each in (self.layer.head, *self.layer.tail)]
 
     @property
     def _dtype(self) -> torch.dtype:
@@ -103,7 +109,7 @@ class Speller(nn.Module):
 
     def forward(self, states: Tensor, words: NDArray[np.int64], spellings: Spellings) -> Tensor:
         """Return the log-probability of one word after each state, `(states,)`. `words` are rows of `spellings`."""
-        if self.training or not len(words):
+        if self.training or spellings.sizes[words].sum() <= _SUBWORDS_AT_ONCE:
             return self._log_probs(states, words, spellings)
         starts = np.flatnonzero(np.diff(spellings.sizes[words].cumsum() // _SUBWORDS_AT_ONCE)) + 1
         parts = zip(states.tensor_split(starts.tolist()), np.split(words, starts), strict=True)
@@ -119,17 +125,16 @@ class Speller(nn.Module):
             states = states.to(self.bias.dtype)
             queries = torch.cat([self.first(states), self._continue(states.index_select(0, rows), contexts)])
             ids = np.concatenate([subwords[places == 0], subwords[later]])
-            log_probs = _by_bands(*self._layers(), self.cutoffs, queries * self._scale, ids)
+            log_probs = _by_bands(self.softmaxes(), self.cutoffs, queries * self._scale, ids)
         return log_probs[: len(words)].index_add(0, rows, log_probs[len(words) :])
 
     def distribution(self, states: Tensor, spelt: Tensor) -> Tensor:
         """Return the log-probability of every next subword, `(states, subwords)`, after `spelt`, `(states, so far)`."""
         contexts = F.pad(spelt, (_CONTEXT, 0))[:, -_CONTEXT:].flip(1).flatten()
         queries = (self._continue(states, contexts) if spelt.shape[1] else self.first(states)) * self._scale
-        head, tails = self._layers()
-        first = head(queries).log_softmax(1)
+        first, *tails = (F.linear(queries, *each).log_softmax(1) for each in self.output_weights())
         size = first.shape[1] - len(tails)
-        rest = (first[:, size + band, None] + tail(queries).log_softmax(1) for band, tail in enumerate(tails))
+        rest = (first[:, size + band, None] + tail for band, tail in enumerate(tails))
         return torch.cat([first[:, :size], *rest], 1)
 
     def _continue(self, states: Tensor, contexts: Tensor) -> Tensor:
@@ -137,35 +142,33 @@ class Speller(nn.Module):
         queries: Tensor = self.later(torch.cat([states, before], 1))
         return queries
 
-    def _layers(self) -> tuple[Layer, list[Layer]]:
-        """Return the layer for the first band's subwords and the other bands' shares, and a layer for each other."""
+    def output_weights(self) -> list[tuple[Tensor, Tensor]]:
+        """Return a weight and a bias for the first band's subwords and the other bands' shares, then for each other."""
         sizes = np.diff([0, *self.cutoffs, self.embeddings.num_embeddings]).tolist()
-        (weight, *weights), (shares, bias, *biases) = (
-            self.embeddings.weight.split(sizes),
-            self.bias.split([len(self.cutoffs), *sizes]),
-        )
-        head = partial(F.linear, weight=torch.cat([weight, self.bands]), bias=torch.cat([bias, shares]))
-        return head, [partial(F.linear, weight=w, bias=b) for w, b in zip(weights, biases, strict=True)]
+        weight, *weights = self.embeddings.weight.split(sizes)
+        shares, bias, *biases = self.bias.split([len(self.cutoffs), *sizes])
+        return [(torch.cat([weight, self.bands]), torch.cat([bias, shares])), *zip(weights, biases, strict=True)]
+
+    def softmaxes(self) -> Sequence[Softmax]:
+        return [partial(_chosen, partial(F.linear, weight=weight, bias=bias)) for weight, bias in self.output_weights()]
 
 
-def _by_bands(
-    head: Layer, tails: Sequence[Layer], cutoffs: Sequence[int], states: Tensor, ids: NDArray[np.int64]
-) -> Tensor:
+def _by_bands(softmaxes: Sequence[Softmax], cutoffs: Sequence[int], states: Tensor, ids: NDArray[np.int64]) -> Tensor:
     """Return each id's log-probability under an adaptive softmax, running each tail only on the states that need it.
 
     torch's own layer waits for an accelerator twice in every band, so here the CPU sorts the ids into bands.
     """
-    bands = np.searchsorted(cutoffs, ids, side="right")
+    (head, *tails), bands = softmaxes, np.searchsorted(cutoffs, ids, side="right")
     order, sizes = np.argsort(bands, kind="stable"), np.bincount(bands, minlength=len(cutoffs) + 1).tolist()
     rare, starts = order[sizes[0] :], np.array([0, *cutoffs])
     in_head = np.where(bands, starts[min(1, len(cutoffs))] + bands - 1, ids)
     columns, rows, in_tails = upload([in_head, rare, (ids - starts[bands])[rare]], states.device)
-    log_probs = _chosen(head(states), columns)
+    log_probs = head(states, columns)
     by_tail = zip(tails, states.index_select(0, rows).split(sizes[1:]), in_tails.split(sizes[1:]), strict=True)
-    found = [_chosen(tail(part), chosen) for tail, part, chosen in by_tail if len(chosen)]
+    found = [tail(part, chosen) for tail, part, chosen in by_tail if len(chosen)]
     return log_probs.index_add(0, rows, torch.cat(found)) if found else log_probs
 
 
-def _chosen(logits: Tensor, columns: Tensor) -> Tensor:
-    """Return the log-probability of one column in each row."""
-    return -F.cross_entropy(logits, columns, reduction="none")
+def _chosen(layer: Callable[[Tensor], Tensor], states: Tensor, columns: Tensor) -> Tensor:
+    """Return the log-probability of one column in each row of the layer's logits."""
+    return -F.cross_entropy(layer(states), columns, reduction="none")

@@ -1,14 +1,13 @@
 """Word-synchronous beam search for a generative RNNG (Stern et al. 2017). Its probabilities are lower bounds."""
 
-import math
-
-import torch
-from torch import Tensor
+import numpy as np
 
 from chartless.models.rnng.batch import WordBatch
 from chartless.models.rnng.network import RNNG
 from chartless.models.rnng.plans import SHIFT
-from chartless.models.rnng.search.word_by_word import Hypotheses, WordSearch
+from chartless.models.rnng.search.machine import Floats, Mask
+from chartless.models.rnng.search.stacks import Ints
+from chartless.models.rnng.search.word_by_word import Hypotheses, WordSearch, ranks
 
 
 class BeamSearch(WordSearch):
@@ -24,38 +23,28 @@ class BeamSearch(WordSearch):
         super().__init__(network, batch)
         self._beam, self._word_beam, self._fast_track = beam, word_beam, fast_track
 
-    def next_word(self, current: Hypotheses, *, ending: bool) -> tuple[Hypotheses, Tensor]:
-        # Every derivation that has all its words may close its phrases, however narrow the beam is.
-        beam, fast_track = (max(size, ending * self._word_beam) for size in (self._beam, self._fast_track))
-        best = current.scores.new_full((self.sentences, self._word_beam), -math.inf)
-        # A row for each place in `best`: the derivation that generates the word, or any other until there is one.
-        places = torch.arange(best.numel(), device=best.device).view_as(best)
-        leaders = current.select(torch.zeros_like(places).flatten())
-        # Between two words, `max_open` bounds the number of actions, so this loop ends.
-        while len(current.scores):
-            table = self.by_rank(current, self._successors(current, best[:, -1], ending=ending), -math.inf)
-            _, width, actions = table.shape
-            rows = best.numel() + self.by_rank(current, torch.arange(len(current.scores), device=best.device), 0)
-            top, chosen = table.flatten(1).topk(min(beam, width * actions))
-            words = table[:, :, SHIFT]
-            lowest = torch.minimum(top[:, -1:], words.topk(min(fast_track, width)).values[:, -1:])
-            best, order = torch.cat([best, words.masked_fill(words < lowest, -math.inf)], 1).topk(self._word_beam)
-            both = self.collect(leaders, current)
-            leaders = both.select(torch.cat([places, rows], 1).gather(1, order).flatten())
-            # Scores only fall, so whatever is below a full word beam now could never enter it.
-            kept = (chosen % actions != SHIFT) & (top > best[:, -1:])
-            parents = both.select(rows.gather(1, chosen // actions)[kept])
-            parents = parents._replace(scores=top[kept], ranks=(kept.cumsum(1) - 1)[kept])
-            current = self.advance(parents, chosen[kept] % actions)
-        found = best > -math.inf
-        survivors = leaders.select(places[found])._replace(scores=best[found], ranks=found.nonzero()[:, 1])
-        return survivors, best.logsumexp(1)
+    def step(self, current: Hypotheses, arrived: Hypotheses) -> tuple[Hypotheses, Hypotheses, Ints]:
+        vectors, log_probs, ending = self.action_log_probs(current.states)
+        # Scores only fall, so whatever is below a full word beam now could never enter it.
+        floor = self.nth_best(arrived.sentence, arrived.scores, self._word_beam)[current.sentence]
+        scores = current.scores[:, None] + log_probs
+        hopeful = np.flatnonzero((scores[:, SHIFT] > floor) & ~ending)
+        scores[hopeful, SHIFT] += self.machine.word_log_probs(current.states, vectors, hopeful)
+        rows, actions = np.nonzero(scores > floor[:, None])
+        sentences, scores, is_word = current.sentence[rows], scores[rows, actions], actions == SHIFT
 
-    def _successors(self, current: Hypotheses, floors: Tensor, *, ending: bool) -> Tensor:
-        """Return the score after each action, `(derivations, actions)`, or minus infinity if it is of no use."""
-        vectors, log_probs = self.action_log_probs(current.states, ending=ending)
-        scores, floor = current.scores[:, None] + log_probs, floors[current.states.sentence]
-        if not ending:
-            hopeful = (scores[:, SHIFT] > floor).nonzero().squeeze(1)
-            scores[hopeful, SHIFT] += self.machine.word_log_probs(current.states, vectors, hopeful)
-        return scores.masked_fill_(scores <= floor[:, None], -math.inf)
+        # Every derivation that has all its words may close its phrases, however narrow the beam is.
+        least = ending[rows] * self._word_beam
+        survives = ranks(sentences, scores) < least.clip(min=self._beam)
+        survives[is_word] |= ranks(sentences[is_word], scores[is_word]) < least[is_word].clip(min=self._fast_track)
+        new = survives & is_word
+        arrived = Hypotheses.join([arrived, current.select(rows[new])._replace(scores=scores[new])])
+        arrived = arrived.where(ranks(arrived.sentence, arrived.scores) < self._word_beam)
+        floor = self.nth_best(arrived.sentence, arrived.scores, self._word_beam)
+        going = survives & ~is_word & (scores > floor[sentences])
+        return arrived, current.select(rows[going])._replace(scores=scores[going]), actions[going]
+
+    def finish(self, arrived: Hypotheses, done: Mask) -> tuple[Hypotheses, Floats]:
+        totals = np.full(self.count, -np.inf)
+        np.logaddexp.at(totals, arrived.sentence, arrived.scores)
+        return arrived, totals[done]

@@ -1,17 +1,16 @@
 """Sampling sentences, with their trees, from a generative RNNG."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from chartless.models.rnng.network import RNNG
 from chartless.models.rnng.plans import SHIFT
 from chartless.models.rnng.search.importance import choose_by_draws
-from chartless.models.rnng.search.machine import Machine, States, Trail
+from chartless.models.rnng.search.machine import Floats, Machine, Mask, States, Trail, on_host
+from chartless.models.rnng.search.stacks import Ints
 from chartless.models.rnng.subwords import Spellings
 
 # A word that has not ended by itself is made to end with this subword.
@@ -36,10 +35,10 @@ class _Writer(Machine):
             edge = network.word_table(Spellings.of([]))[network.edge].expand(sentences, -1)
             self._memory = network.words.lstm.step(edge, network.words.lstm.start(sentences))
 
-    def write(self, sentences: Tensor, words: list[list[int]]) -> None:
+    def write(self, numbers: Ints, words: list[list[int]]) -> None:
         """Set the word that each of these sentences is about to generate, given as its id or its subwords' ids."""
-        network = self.network
-        for sentence, word in zip(sentences.tolist(), words, strict=True):
+        network, sentences = self.network, torch.as_tensor(numbers, device=self._device)
+        for sentence, word in zip(numbers.tolist(), words, strict=True):
             self.words[sentence] += word
         if network.speller:
             self._word_table[sentences] = network.speller.embed(Spellings.of(words))[1:]
@@ -48,20 +47,20 @@ class _Writer(Machine):
         if network.words:
             self._memory[sentences] = network.words.lstm.step(self._word_table[sentences], self._memory[sentences])
 
-    def next_words(self, states: States) -> Tensor:
+    def next_words(self, states: States) -> Ints:
         return states.sentence
 
     def _word_summaries(self, states: States) -> Tensor:
         assert self.network.words is not None
-        summaries: Tensor = self.network.words.projection(self._memory[states.sentence, -1, 0])
+        summaries: Tensor = self.network.words.projection(self.rows_of(self._memory[:, -1, 0], states.sentence))
         return summaries
 
-    def _room(self, states: States) -> Tensor:
+    def _room(self, states: States) -> Ints:
         return self._max_words - states.position
 
 
 def generate(
-    network: RNNG, count: int, random: np.random.Generator, max_words: int, ends_word: NDArray[np.bool_] | None = None
+    network: RNNG, count: int, random: np.random.Generator, max_words: int, ends_word: Mask | None = None
 ) -> list[Generated]:
     """Sample from `p(words, tree)`.
 
@@ -74,28 +73,28 @@ def generate(
     """
     machine, trail = _Writer(network, count, min(max_words, network.max_words)), Trail()
     states = machine.start()
-    entries, totals = torch.full_like(states.open, Trail.START), network.action_layer.weight.new_zeros(count)
+    entries, totals = np.full(count, Trail.START), np.zeros(count)
 
-    def draw(log_probs: Tensor, sentences: Tensor) -> Tensor:
-        rows = torch.arange(len(sentences), device=sentences.device)
-        uniform = torch.from_numpy(random.random(len(rows), np.float32)).to(rows.device)
-        chosen = choose_by_draws(log_probs, rows, uniform)
+    def draw(log_probs: Floats, sentences: Ints) -> Ints:
+        rows = np.arange(len(sentences))
+        chosen = choose_by_draws(log_probs, rows, random.random(len(rows), np.float32).astype(np.float64))
         totals[sentences] += log_probs[rows, chosen]
         return chosen
 
-    def draw_words(vectors: Tensor, sentences: Tensor) -> list[list[int]]:
+    def draw_words(vectors: Tensor, sentences: Ints) -> list[list[int]]:
         if not network.speller:
-            return draw(network.word_softmax.distribution(vectors), sentences)[:, None].tolist()
-        ends, words = torch.as_tensor(ends_word, device=vectors.device), dict[int, list[int]]()
-        rows, spelt = torch.arange(len(sentences), device=vectors.device), sentences.new_empty(len(sentences), 0)
+            return [[word] for word in draw(on_host(network.word_softmax.distribution(vectors)), sentences).tolist()]
+        assert ends_word is not None
+        words, rows, spelt = dict[int, list[int]](), np.arange(len(sentences)), np.empty((len(sentences), 0), np.int64)
         while len(rows):
-            log_probs = network.speller.distribution(vectors[rows], spelt)
+            before = torch.as_tensor(spelt, device=vectors.device)
+            log_probs = on_host(network.speller.distribution(machine.rows_of(vectors, rows), before))
             if not spelt.shape[1]:
-                log_probs[:, 0] = -math.inf  # On its own, this subword spells the empty word.
+                log_probs[:, 0] = -np.inf  # On its own, this subword spells the empty word.
             elif spelt.shape[1] == _MOST_SUBWORDS - 1:
-                log_probs[:, ~ends] = -math.inf
-            spelt = torch.cat([spelt, draw(log_probs, sentences[rows])[:, None]], 1)
-            done = ends[spelt[:, -1]]
+                log_probs[:, ~ends_word] = -np.inf
+            spelt = np.column_stack([spelt, draw(log_probs, sentences[rows])])
+            done = ends_word[spelt[:, -1]]
             words.update(zip(rows[done].tolist(), spelt[done].tolist(), strict=True))
             rows, spelt = rows[~done], spelt[~done]
         return [words[row] for row in range(len(sentences))]
@@ -104,9 +103,8 @@ def generate(
         vectors, log_probs = machine.look(states)
         actions = draw(log_probs, states.sentence)
         entries[states.sentence] = trail.extend(entries[states.sentence], actions)
-        shifts = (actions == SHIFT).nonzero().squeeze(1)
-        machine.write(states.sentence[shifts], draw_words(vectors[shifts], states.sentence[shifts]))
-        going = (~states.ended_by(actions)).nonzero().squeeze(1)
+        shifts, going = np.flatnonzero(actions == SHIFT), np.flatnonzero(~states.ended_by(actions))
+        machine.write(states.sentence[shifts], draw_words(machine.rows_of(vectors, shifts), states.sentence[shifts]))
         states = machine.advance(states.select(going), actions[going])
-        machine.keep_only(states)
+        machine.keep_only([states])
     return list(map(Generated, trail.derivations(entries), machine.words, totals.tolist()))

@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from chartless.models.rnng.batch import WordBatch
 from chartless.models.rnng.network import RNNG
 from chartless.models.rnng.plans import SHIFT
-from chartless.models.rnng.search.machine import SentenceMachine, Trail
+from chartless.models.rnng.search.machine import Floats, SentenceMachine, Trail, log_softmax
+from chartless.models.rnng.search.stacks import Ints
 
 # Turns a proposal's derivation of a tree into the generative model's, which may open its phrases in another order.
 Translation = Callable[[list[int]], list[int]]
@@ -28,8 +27,8 @@ class Draws(NamedTuple):
     """
 
     trail: Trail
-    entries: Tensor
-    log_probs: Tensor
+    entries: Ints
+    log_probs: Floats
 
 
 class Estimate(NamedTuple):
@@ -42,8 +41,8 @@ class Estimate(NamedTuple):
     """
 
     derivations: list[list[int]]
-    log_probs: Tensor
-    effective_samples: Tensor
+    log_probs: Floats
+    effective_samples: Floats
 
 
 def greedy_derivations(network: RNNG, batch: WordBatch) -> list[list[int]]:
@@ -57,41 +56,44 @@ def sample_derivations(network: RNNG, batch: WordBatch, *, samples: int, flatten
     sentences = zip(batch.words.tolist(), batch.lengths.tolist(), strict=True)
     sources = [np.random.default_rng([seed, length, *words[:length]]) for words, length in sentences]
 
-    def choose(log_probs: Tensor, rows: Tensor, running: Tensor) -> Tensor:
-        uniform = torch.from_numpy(np.concatenate([source.random(samples, np.float32) for source in sources]))
-        return choose_by_draws(log_probs, rows, uniform.to(rows.device)[running])
+    def choose(log_probs: Floats, rows: Ints, running: Ints) -> Ints:
+        uniform = np.concatenate([source.random(samples, np.float32) for source in sources])
+        return choose_by_draws(log_probs, rows, uniform[running])
 
     return _draw(network, batch, samples, flatten, choose)
 
 
-def choose_by_draws(log_probs: Tensor, rows: Tensor, uniform: Tensor) -> Tensor:
+def choose_by_draws(log_probs: Floats, rows: Ints, uniform: Floats) -> Ints:
     """Return a column for each of the `rows`, by a draw from [0, 1). One of probability 0 is never chosen."""
-    probabilities = log_probs.exp()
-    sums = probabilities.cumsum(1)
-    # A parallel sum may round upwards across a zero.
-    sums = sums.masked_fill(probabilities == 0, 0).cummax(1).values.index_select(0, rows)
-    return (sums < (1 - uniform[:, None]) * sums[:, -1:]).sum(1)
+    sums = np.exp(log_probs).cumsum(1)[rows]
+    chosen: Ints = (sums < (1 - uniform[:, None]) * sums[:, -1:]).sum(1)
+    return chosen
 
 
 def weigh(network: RNNG, batch: WordBatch, draws: Draws, translate: Translation = list) -> Estimate:
-    """Estimate `p(words)` as the mean of `p(words, tree) / q(tree | words)` over the samples, duplicates included."""
+    """Estimate a sentence's probability from `N` trees that were drawn from `q`, duplicates included (Dyer et al.):
+
+        w_i  = p(x, y_i) / q(y_i | x)
+        p(x) = Σ_y p(x, y) ≈ Σ_i w_i / N
+
+    The parse is the `y_i` with the highest `p(x, y_i)`.
+    """
     joint = rescore(network, batch, draws, translate)
     weights = joint.log_probs - draws.log_probs
-    best = joint.entries.gather(1, joint.log_probs.argmax(1, keepdim=True)).squeeze(1)
-    effective = 1 / weights.softmax(1).square().sum(1)
-    return Estimate(joint.trail.derivations(best), weights.logsumexp(1) - math.log(weights.shape[1]), effective)
+    best = joint.entries[np.arange(len(weights)), joint.log_probs.argmax(1)]
+    log_probs = np.logaddexp.reduce(weights, 1) - math.log(weights.shape[1])
+    return Estimate(joint.trail.derivations(best), log_probs, 1 / np.exp(2 * log_softmax(weights)).sum(1))
 
 
 def rescore(network: RNNG, batch: WordBatch, draws: Draws, translate: Translation = list) -> Draws:
     """Return a generative model's derivations of the same trees, with their `log p(words, tree)`."""
-    distinct, which = draws.entries.flatten().unique(return_inverse=True)
-    derivations = [torch.tensor(translate(each)) for each in draws.trail.derivations(distinct)]
-    steps = iter(pad_sequence(derivations).to(which.device))
+    distinct, which = np.unique(draws.entries.flatten(), return_inverse=True)
+    steps = map(np.array, zip_longest(*map(translate, draws.trail.derivations(distinct)), fillvalue=0))
     return _draw(network, batch, draws.entries.shape[1], 1.0, lambda _, __, running: next(steps)[which[running]])
 
 
 def _draw(
-    network: RNNG, batch: WordBatch, samples: int, flatten: float, choose: Callable[[Tensor, Tensor, Tensor], Tensor]
+    network: RNNG, batch: WordBatch, samples: int, flatten: float, choose: Callable[[Floats, Ints, Ints], Ints]
 ) -> Draws:
     """Run `samples` derivations of each sentence as a trie, so that the actions which several share are taken once.
 
@@ -100,25 +102,21 @@ def _draw(
     """
     machine, trail = SentenceMachine(network, batch), Trail()
     states = machine.start()
-    before, rows = torch.full_like(states.sentence, Trail.START), states.sentence.repeat_interleave(samples)
-    running = torch.arange(len(rows), device=rows.device)
-    entries, totals = torch.zeros_like(running), network.action_layer.weight.new_zeros(len(rows))
+    before, rows = np.full_like(states.sentence, Trail.START), states.sentence.repeat(samples)
+    running, entries, totals = np.arange(len(rows)), np.zeros_like(rows), np.zeros(len(rows))
     while len(running):
         vectors, log_probs = machine.look(states)
-        log_probs = (flatten * log_probs).log_softmax(1)
-        chosen = choose(log_probs, rows, running)
-        ways, way = torch.unique(rows * log_probs.shape[1] + chosen, return_inverse=True)
-        parents, actions = ways // log_probs.shape[1], ways % log_probs.shape[1]
+        log_probs = log_softmax(flatten * log_probs)
+        ways, way = np.unique(rows * log_probs.shape[1] + choose(log_probs, rows, running), return_inverse=True)
+        parents, actions = np.divmod(ways, log_probs.shape[1])
         gains = log_probs[parents, actions]
         if network.generative:
-            shifts = (actions == SHIFT).nonzero().squeeze(1)
-            gains[shifts] += machine.word_log_probs(states, vectors, parents[shifts])
+            gains[actions == SHIFT] += machine.word_log_probs(states, vectors, parents[actions == SHIFT])
         totals[running] += gains[way]
         states, before = states.select(parents), trail.extend(before[parents], actions)
         entries[running] = before[way]
         goes_on = ~states.ended_by(actions)
-        going = goes_on.nonzero().squeeze(1)
-        states, before = machine.advance(states.select(going), actions[going]), before[going]
-        machine.keep_only(states)
-        running, rows = running[goes_on[way]], (goes_on.cumsum(0) - 1)[way[goes_on[way]]]
-    return Draws(trail, entries.view(-1, samples), totals.view(-1, samples))
+        states, before = machine.advance(states.select(np.flatnonzero(goes_on)), actions[goes_on]), before[goes_on]
+        machine.keep_only([states])
+        running, rows = running[goes_on[way]], (goes_on.cumsum() - 1)[way[goes_on[way]]]
+    return Draws(trail, entries.reshape(-1, samples), totals.reshape(-1, samples))

@@ -1,15 +1,23 @@
-"""Running an RNNG one action at a time, over many derivations at once. Every search is built on this."""
+"""Running an RNNG one action at a time, over many derivations at once. Every search is built on this.
 
-from collections.abc import Sequence
+Only the network's vectors are tensors. A search keeps its books in NumPy, whose operations on small arrays cost a
+fraction of torch's and never wait for an accelerator.
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from chartless.models.rnng.batch import WordBatch
 from chartless.models.rnng.network import RNNG
 from chartless.models.rnng.plans import NT, REDUCE, SHIFT
-from chartless.models.rnng.search.stacks import Stacks
+from chartless.models.rnng.search.stacks import Ints, Stacks
+
+Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
 
 
 class States(NamedTuple):
@@ -20,26 +28,24 @@ class States(NamedTuple):
         position, open: The words taken so far, and the phrases open besides `TOP`.
         opening: Whether the last action opened a phrase. At the start, `TOP` has just opened.
         stack: Its number in `Stacks`.
-        history: The action LSTM's memory.
     """
 
-    sentence: Tensor
-    position: Tensor
-    open: Tensor
-    opening: Tensor
-    stack: Tensor
-    history: Tensor
+    sentence: Ints
+    position: Ints
+    open: Ints
+    opening: Mask
+    stack: Ints
 
-    def select(self, rows: Tensor) -> "States":
-        return States._make(field.index_select(0, rows) for field in self)
+    def select(self, rows: Ints) -> "States":
+        return States._make([field[rows] for field in self])
 
     @staticmethod
     def join(parts: Sequence["States"]) -> "States":
-        return States._make(map(torch.cat, zip(*parts, strict=True)))
+        return States._make(map(np.concatenate, zip(*parts, strict=True)))
 
-    def ended_by(self, actions: Tensor) -> Tensor:
+    def ended_by(self, actions: Ints) -> Mask:
         """Tell which of the actions close `TOP`."""
-        return (actions == REDUCE) & (self.open == 0)
+        return np.logical_and(actions == REDUCE, self.open == 0)
 
 
 class Machine:
@@ -52,62 +58,47 @@ class Machine:
     """
 
     def __init__(self, network: RNNG, sentences: int, word_table: Tensor) -> None:
-        self.network, self._count, self._word_table = network, sentences, word_table
-        self._stacks = Stacks(network) if network.stack or network.order == "in-order" else None
+        self.network, self._count, self._word_table, self._stacks = network, sentences, word_table, Stacks(network)
+        self._device = network.action_layer.weight.device
 
     def start(self) -> States:
         """Return a derivation of each sentence, with no action yet."""
-        network, history = self.network, self.network.history
-        sentence = torch.arange(self._count, device=network.action_layer.weight.device)
-        zero, memory = torch.zeros_like(sentence), sentence.new_empty(self._count, 0)
-        if history:
-            first = network.action_embeddings.weight[-1:].expand(self._count, -1)
-            memory = history.lstm.step(first, history.lstm.start(self._count))
-        return States(sentence, zero, zero, zero == 0, zero, memory)
+        zero = np.zeros(self._count, np.int64)
+        return States(np.arange(self._count), zero, zero, zero == 0, zero)
 
-    def look(self, states: States) -> tuple[Tensor, Tensor]:
+    def look(self, states: States) -> tuple[Tensor, Floats]:
         """Return `u`, `(states, width)`, and the log-probability of each action, `(states, actions)`."""
-        network = self.network
-        parts = [self._word_summaries(states)] if network.words else []
-        if network.stack and self._stacks:
-            parts.append(network.stack.projection(self._stacks.outputs(states.stack)))
-        if network.history:
-            parts.append(network.history.projection(states.history[:, -1, 0]))
-        vectors, nesting = network.state(parts), states.open
-        if self._stacks and network.order == "in-order":
+        network, nesting = self.network, states.open
+        if network.order == "in-order":
             nesting = nesting + self._stacks.heights(states.stack)
-        return vectors, network.action_scores(vectors, nesting, states.opening, self._room(states)).log_softmax(1)
+        parts = [self._word_summaries(states)] if network.words else []
+        vectors = network.state(parts + self._stacks.summaries(states.stack))
+        scores = on_host(network.action_layer(vectors))
+        reduce, shift, nt = network.legal_actions(nesting, states.opening, self._room(states))
+        scores[~reduce, REDUCE] = scores[~shift, SHIFT] = scores[~nt, NT:] = -np.inf
+        return vectors, log_softmax(scores)
 
-    def advance(self, states: States, actions: Tensor) -> States:
+    def advance(self, states: States, actions: Ints) -> States:
         """Return the states after a legal action each, none of which may close `TOP`."""
-        network, stack, history = self.network, states.stack, states.history
-        if self._stacks:
-            stack = self._stacks.apply(stack, actions, self._word_table, self.next_words(states))
-        if network.history:
-            rows = torch.arange(len(actions), device=actions.device)
-            if self._stacks:
-                # Every action makes a new stack, so states with one stack are copies, and have one history.
-                distinct, shared = states.stack.unique(return_inverse=True)
-                history, rows = history.index_select(0, distinct.scatter(0, shared, rows)), shared
-            history = network.history.lstm.step(network.action_embeddings.weight, history, (actions, rows))
+        stack = self._stacks.apply(states.stack, actions, self._word_table, self.next_words(states))
         opens = actions >= NT
-        opened = states.open + opens - (actions == REDUCE).long()
-        return States(states.sentence, states.position + (actions == SHIFT), opened, opens, stack, history)
+        opened = states.open + opens - (actions == REDUCE)
+        return States(states.sentence, states.position + (actions == SHIFT), opened, opens, stack)
 
-    def keep_only(self, *groups: States) -> None:
-        """Forget all other states. The stacks of these are renumbered in place."""
-        if self._stacks:
-            tops = self._stacks.keep_only(torch.cat([each.stack for each in groups]))
-            for each, own in zip(groups, tops.split([len(each.stack) for each in groups]), strict=True):
-                each.stack.copy_(own)
+    def keep_only(self, groups: Iterable[States]) -> None:
+        """Forget all other states."""
+        self._stacks.keep_only(each.stack for each in groups)
 
-    def next_words(self, states: States) -> Tensor:
+    def rows_of(self, table: Tensor, rows: Ints) -> Tensor:
+        return table.index_select(0, torch.as_tensor(rows, device=self._device))
+
+    def next_words(self, states: States) -> Ints:
         raise NotImplementedError
 
     def _word_summaries(self, states: States) -> Tensor:
         raise NotImplementedError
 
-    def _room(self, states: States) -> Tensor:
+    def _room(self, states: States) -> Ints:
         raise NotImplementedError
 
 
@@ -116,23 +107,27 @@ class SentenceMachine(Machine):
 
     def __init__(self, network: RNNG, batch: WordBatch) -> None:
         super().__init__(network, len(batch.lengths), network.word_table(batch.spellings))
-        self._batch = batch
-        self._words, self._lengths = torch.nn.functional.pad(batch.words, (0, 1)), batch.lengths
-        self._summaries = network.word_summaries(self._word_table, batch.words, batch.lengths)
+        self.lengths: Ints = batch.lengths.cpu().numpy()
+        self._batch, self._words = batch, np.pad(batch.words.cpu().numpy(), ((0, 0), (0, 1)))
+        summaries = network.word_summaries(self._word_table, batch.words, batch.lengths)
+        self._summaries = None if summaries is None else summaries.flatten(0, 1)
 
-    def next_words(self, states: States) -> Tensor:
-        return self._words[states.sentence, states.position]
+    def next_words(self, states: States) -> Ints:
+        words: Ints = self._words[states.sentence, states.position]
+        return words
 
-    def word_log_probs(self, states: States, vectors: Tensor, rows: Tensor) -> Tensor:
+    def word_log_probs(self, states: States, vectors: Tensor, rows: Ints) -> Floats:
         """Return the log-probability that each of those states, if it generates a word, generates the next one."""
-        return self.network.word_log_probs(vectors.index_select(0, rows), self.next_words(states)[rows], self._batch)
+        ids = self.next_words(states)[rows]
+        words = torch.as_tensor(ids, device=self._device)
+        return on_host(self.network.word_log_probs(self.rows_of(vectors, rows), words, self._batch, ids))
 
     def _word_summaries(self, states: States) -> Tensor:
         assert self._summaries is not None
-        return self._summaries[states.sentence, states.position]
+        return self.rows_of(self._summaries, states.sentence * self._words.shape[1] + states.position)
 
-    def _room(self, states: States) -> Tensor:
-        return (self.network.max_words if self.network.generative else self._lengths[states.sentence]) - states.position
+    def _room(self, states: States) -> Ints:
+        return (self.network.max_words if self.network.generative else self.lengths[states.sentence]) - states.position
 
 
 class Trail:
@@ -141,17 +136,17 @@ class Trail:
     START = -1
 
     def __init__(self) -> None:
-        self._entries: list[Tensor] = []
+        self._entries: list[NDArray[np.int32]] = []
         self._size = 0
 
-    def extend(self, before: Tensor, actions: Tensor) -> Tensor:
+    def extend(self, before: Ints, actions: Ints) -> Ints:
         """Return the entries for an action after each of the entries `before`."""
-        self._entries.append(torch.stack([before, actions], 1).int())
+        self._entries.append(np.array([before, actions], np.int32))
         self._size += len(actions)
-        return torch.arange(self._size - len(actions), self._size, device=actions.device)
+        return np.arange(self._size - len(actions), self._size)
 
-    def derivations(self, entries: Tensor) -> list[list[int]]:
-        table, found = torch.cat(self._entries).cpu().numpy(), list[list[int]]()
+    def derivations(self, entries: Ints) -> list[list[int]]:
+        table, found = np.concatenate(self._entries, 1).T, list[list[int]]()
         for entry in entries.tolist():
             actions = []
             while entry != self.START:
@@ -159,3 +154,14 @@ class Trail:
                 actions.append(action)
             found.append(actions[::-1])
         return found
+
+
+def on_host(values: Tensor) -> Floats:
+    """Return a copy in float64, in which sums over long sentences stay exact."""
+    return np.array(values.cpu().double().numpy())
+
+
+def log_softmax(scores: Floats) -> Floats:
+    shifted = scores - scores.max(1, keepdims=True)
+    log_probs: Floats = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    return log_probs

@@ -4,12 +4,15 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal
 
 from chartless.errors import InputError
+from chartless.trees.transitions import Order
 
 if TYPE_CHECKING:
     from chartless.models.base import Model
 
 Search = Literal["particles", "beam", "importance"]
 
+# A top-down model must guess a phrase's label long before a word confirms it, so it needs far more particles.
+_PARTICLES = {"in-order": 20, "top-down": 400}
 _BEAM_DEFAULTS = {"beam": 100, "word_beam": 10, "fast_track": 1}
 _OPTIONS_OF = {
     "particles": ("particles", "seed"),
@@ -26,7 +29,8 @@ class SearchOptions:
     `beam` if one of the beam's three options is set. Surprisals always come from one of those last two.
 
     Args:
-        particles: The most derivations that survive each action and each word of particle search.
+        particles: The most derivations that survive each action and each word of particle search. If unset, 20 for an
+            in-order model and 400 for a top-down one.
         beam: How many actions survive each step of beam search. If unset, 100.
         word_beam: How many derivations survive each word of beam search. If unset, 10.
         fast_track: How many ways to generate the word survive a step of beam search regardless. If unset, 1.
@@ -35,7 +39,7 @@ class SearchOptions:
         seed: Chooses the particles, or the samples.
     """
 
-    particles: int = 20
+    particles: int | None = None
     beam: int | None = None
     word_beam: int | None = None
     fast_track: int | None = None
@@ -55,9 +59,9 @@ class SearchOptions:
         """The word-by-word search that these options ask for."""
         return "beam" if self.beam or self.word_beam or self.fast_track else "particles"
 
-    def of(self, decoder: str) -> dict[str, Any]:
-        """Return the options that the decoder uses, by name."""
-        return {name: self._value(name) for name in _OPTIONS_OF[decoder]}
+    def of(self, decoder: str, order: Order = "in-order") -> dict[str, Any]:
+        """Return the options that the decoder uses, by name, for a model of that order."""
+        return {name: self._value(name, order) for name in _OPTIONS_OF[decoder]}
 
     def decoder_for(self, model: "Model", decoder: str | None) -> str:
         """Return the named decoder if the model has it, or else the one that it uses with these options."""
@@ -72,8 +76,9 @@ class SearchOptions:
         remedy = "importance sampling needs a proposal" if owner == "importance" else f"choose the decoder {owner}"
         return f"{min(unused)} has no effect on the decoder {decoder}; {remedy}"
 
-    def _value(self, name: str) -> Any:
-        return _BEAM_DEFAULTS[name] if (value := getattr(self, name)) is None else value
+    def _value(self, name: str, order: Order = "in-order") -> Any:
+        defaults = _BEAM_DEFAULTS | {"particles": _PARTICLES[order]}
+        return defaults[name] if (value := getattr(self, name)) is None else value
 
     def _changed(self) -> set[str]:
         return {each.name for each in fields(self) if self._value(each.name) != SearchOptions()._value(each.name)}

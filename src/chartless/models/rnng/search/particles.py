@@ -9,16 +9,19 @@ the others. No derivation is ever held twice, as in the particle filter of Fearn
 
 import math
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from chartless.models.rnng.batch import WordBatch
 from chartless.models.rnng.network import RNNG
 from chartless.models.rnng.plans import SHIFT
-from chartless.models.rnng.search.word_by_word import Hypotheses, WordSearch
+from chartless.models.rnng.search.machine import Floats, Mask
+from chartless.models.rnng.search.stacks import Ints
+from chartless.models.rnng.search.word_by_word import Hypotheses, WordSearch, ranks
 
 # Among `n` particles, a derivation is worth extending if it may add `1 / (_PATIENCE n)` of the word's probability.
 _PATIENCE = 10
+# Below any word's log-probability. It is finite, so that it can be subtracted from minus infinity.
+_LEAST = -1e300
 # The odd constants of the SplitMix64 generator, as signed integers.
 _STEP, _MIXERS = -0x61C8864680B583EB, (-0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15)
 
@@ -31,70 +34,74 @@ class ParticleSearch(WordSearch):
 
     Args:
         particles: The most derivations that survive each action and each word.
-        seed: Chooses the sample. A tensor gives each sentence its own seed.
+        seed: Chooses the sample. An array gives each sentence its own seed.
     """
 
-    def __init__(self, network: RNNG, batch: WordBatch, *, particles: int, seed: int | Tensor) -> None:
+    def __init__(self, network: RNNG, batch: WordBatch, *, particles: int, seed: int | Ints) -> None:
         super().__init__(network, batch, seed)
         self._particles = particles
+        # For each sentence: the word's probability so far, and the highest that any one state has given it.
+        self._total, self._likeliest = np.full(self.count, -np.inf), np.full(self.count, _LEAST)
 
-    def next_word(self, current: Hypotheses, *, ending: bool) -> tuple[Hypotheses, Tensor]:
-        size, device = self._particles, current.scores.device
-        # The highest priorities among the derivations that have reached the word. The last is the threshold.
-        best = current.scores.new_full((self.sentences, size + 1), -math.inf)
-        places = torch.arange(best.numel(), device=device).view_as(best)
-        leaders = current.select(torch.zeros_like(places).flatten())
-        # The word's probability so far, and the highest that any one state has given it.
-        total, likeliest = best[:, 0].clone(), torch.full_like(best[:, 0], 0 if ending else -math.inf)
-        # Between two words, `max_open` bounds the number of actions, so this loop ends.
-        while len(current.scores):
-            states, numbers = current.states, torch.arange(len(current.scores), device=device)
-            vectors, log_probs = self.action_log_probs(states, ending=ending)
-            if not ending:
-                word = self.machine.word_log_probs(states, vectors, numbers)
-                log_probs[:, SHIFT] += word
-                likeliest.scatter_reduce_(0, states.sentence, word.to(likeliest.dtype), "amax")
-            hashes = _extend_hashes(current.hashes, log_probs.shape[1])
-            weights = current.weights[:, None] + log_probs
-            table = self.by_rank(current, weights - _log_uniform(hashes), -math.inf)
-            rows = self.by_rank(current, numbers, 0)
+    def step(self, current: Hypotheses, arrived: Hypotheses) -> tuple[Hypotheses, Hypotheses, Ints]:
+        vectors, log_probs, ending = self.action_log_probs(current.states)
+        hashes = _extend_hashes(current.hashes, log_probs.shape[1])
+        weights = current.weights[:, None] + log_probs
+        priorities = weights - _log_uniform(hashes)
 
-            # Every derivation that reaches the word counts towards its probability, before any is dropped.
-            total = total.logaddexp(self.by_rank(current, weights[:, SHIFT], -math.inf).logsumexp(1))
-            best, order = torch.cat([best, table[:, :, SHIFT]], 1).topk(size + 1)
-            scores = current.scores[:, None] + log_probs
-            arrived = current._replace(scores=scores[:, SHIFT], weights=weights[:, SHIFT], hashes=hashes[:, SHIFT])
-            both = self.collect(leaders, arrived)
-            leaders = both.select(torch.cat([places, best.numel() + rows], 1).gather(1, order).flatten())
+        # The word's probability is costly, so it is computed only for the ways to it that survive the floor.
+        floor = self._floor()[current.sentence]
+        rows = np.flatnonzero(priorities[:, SHIFT] > floor)
+        word, needed = np.zeros(len(ending)), rows[~ending[rows]]
+        word[needed] = self.machine.word_log_probs(current.states, vectors, needed)
+        new = current._replace(
+            scores=current.scores + log_probs[:, SHIFT] + word,
+            weights=np.maximum(weights[:, SHIFT], floor) + word,
+            priorities=priorities[:, SHIFT] + word,
+            hashes=hashes[:, SHIFT],
+        ).select(rows)
+        # Every derivation that arrives counts towards the word's probability, before any is dropped.
+        np.logaddexp.at(self._total, new.sentence, new.weights)
+        np.maximum.at(self._likeliest, new.sentence, word[rows])
+        arrived = Hypotheses.join([arrived, new])
+        # Those that cannot survive are dropped early only to bound the memory.
+        if len(arrived.scores) > 4 * self._particles * np.isfinite(self._total).sum():
+            arrived = arrived.where(ranks(arrived.sentence, arrived.priorities) <= self._particles)
 
-            # The others open or close a phrase. They are thinned out further once they could add little to the total.
-            table[:, :, SHIFT] = -math.inf
-            top, chosen = table.flatten(1).topk(min(size + 1, table[0].numel()))
-            floor = (total - likeliest).nan_to_num(nan=-math.inf, neginf=-math.inf) - math.log(_PATIENCE * size)
-            threshold = torch.maximum(top[:, -1], floor)
-            sentences, ranks = (top > threshold[:, None]).nonzero(as_tuple=True)
-            chosen = chosen[sentences, ranks]
-            parents, actions = rows[sentences, chosen // table.shape[2]], chosen % table.shape[2]
-            going = both.select(best.numel() + parents)._replace(
-                scores=scores[parents, actions],
-                weights=torch.maximum(weights[parents, actions], threshold[sentences]),
-                ranks=ranks,
-                hashes=hashes[parents, actions],
-            )
-            current = self.advance(going, actions)
-        sentences, ranks = (best > best[:, -1:]).nonzero(as_tuple=True)
-        survivors = leaders.select(places[sentences, ranks])
-        return survivors._replace(weights=torch.maximum(survivors.weights, best[sentences, -1]), ranks=ranks), total
+        # The others open or close a phrase.
+        priorities[:, SHIFT], floor = -np.inf, self._floor()
+        rows, actions = np.nonzero(priorities > floor[current.sentence, None])
+        sentences, priorities = current.sentence[rows], priorities[rows, actions]
+        threshold = np.maximum(self.nth_best(sentences, priorities, self._particles + 1), floor)[sentences]
+        kept = priorities > threshold
+        rows, actions = rows[kept], actions[kept]
+        going = current.select(rows)._replace(
+            scores=current.scores[rows] + log_probs[rows, actions],
+            weights=np.maximum(weights[rows, actions], threshold[kept]),
+            hashes=hashes[rows, actions],
+        )
+        return arrived, going, actions
+
+    def finish(self, arrived: Hypotheses, done: Mask) -> tuple[Hypotheses, Floats]:
+        totals, self._total[done], self._likeliest[done] = self._total[done], -np.inf, _LEAST
+        threshold = self.nth_best(arrived.sentence, arrived.priorities, self._particles + 1)[arrived.sentence]
+        raised = arrived._replace(weights=np.maximum(arrived.weights, threshold))
+        return raised.where(arrived.priorities > threshold), totals
+
+    def _floor(self) -> Floats:
+        """Return each sentence's least threshold. It thins out derivations that could add little to the total."""
+        return self._total - self._likeliest - math.log(_PATIENCE * self._particles)
 
 
-def _extend_hashes(hashes: Tensor, actions: int) -> Tensor:
+def _extend_hashes(hashes: Ints, actions: int) -> Ints:
     """Return each derivation's hash after each action, `(derivations, actions)`. The products wrap around."""
-    mixed = hashes[:, None] * _MIXERS[1] + torch.arange(1, actions + 1, device=hashes.device) * _STEP
+    mixed = hashes[:, None] * _MIXERS[1] + np.arange(1, actions + 1) * _STEP
     for mixer in _MIXERS:
-        mixed = mixed.bitwise_xor_(mixed >> 31).mul_(mixer)
+        mixed ^= mixed >> 31
+        mixed *= mixer
     return mixed
 
 
-def _log_uniform(hashes: Tensor) -> Tensor:
+def _log_uniform(hashes: Ints) -> Floats:
     """Return the log of a number in (0, 1), made from each hash's 23 highest bits."""
-    return (hashes >> 41).float().add_(2**22 + 0.5).div_(2**23).log_()
+    return np.log(((hashes >> 41) + (2**22 + 0.5)) / 2**23)

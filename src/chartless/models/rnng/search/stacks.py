@@ -1,105 +1,120 @@
 """The stacks of many derivations at once. They share their common parts, so a derivation branches at no cost."""
 
+from collections.abc import Iterable
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from chartless.models.rnng.network import RNNG
 from chartless.models.rnng.plans import NT, REDUCE, SHIFT
+from chartless.models.transfer import upload
 
-# The columns of a node's links: the node under it; the node of the innermost open label, at or under it; that label;
+Ints = NDArray[np.int64]
+
+# The rows of the nodes' links: the node under it; the node of the innermost open label, at or under it; that label;
 # how many nodes lie above that one; and the most phrases that nest in the node's own item.
 _BELOW, _OPENING, _LABEL, _ABOVE, _HEIGHT = range(5)
 _FIRST_CAPACITY = 4_096
 
 
 class Stacks:
-    """Linked nodes, each with its item and the stack LSTM's memory. A stack is its top node's number; 0 holds `TOP`.
+    """Linked nodes, one for each action that was taken. A stack is its top node's number, and node 0 holds `TOP`.
 
-    For a network with no stack LSTM there are only the links, which tell how deeply phrases nest.
+    The links are on the host. On the network's device, each node has its item, and the memories of the stack's LSTM
+    and of the history's, if the network has those.
     """
 
     def __init__(self, network: RNNG) -> None:
-        self._network, self._lstm = network, network.stack.lstm if network.stack else None
+        self._network, self._device = network, network.action_layer.weight.device
         # In order, a phrase's first child lies under its label.
         self._under_label = int(network.order == "in-order")
-        self._links = torch.zeros(1, 5, dtype=torch.long, device=network.action_layer.weight.device)
-        self._items = self._memory = self._links[:, :0]
-        if self._lstm:
+        self._links = np.zeros((5, 1), np.int64)
+        self._items, self._memory, self._history = (torch.empty(1, 0, device=self._device) for _ in range(3))
+        if network.stack:
             self._items = network.label_embeddings.weight[-1:].detach().clone()
-            self._memory = self._lstm.step(self._items, self._lstm.start(1))
-        self._size = self._kept = 1
+            self._memory = network.stack.lstm.step(self._items, network.stack.lstm.start(1))
+        if network.history:
+            first = network.action_embeddings.weight[-1:]
+            self._history = network.history.lstm.step(first, network.history.lstm.start(1))
+        # The nodes that no stack holds, and how many more may be taken before they are collected again.
+        self._free: Ints = np.empty(0, np.int64)
+        self._allowance = _FIRST_CAPACITY
 
-    def outputs(self, tops: Tensor) -> Tensor:
-        return self._memory[:, -1, 0].index_select(0, tops)
+    def summaries(self, tops: Ints) -> list[Tensor]:
+        """Return the projected summaries of the stacks and of their histories, each `(stacks, width)`."""
+        rows = torch.as_tensor(tops, device=self._device)
+        parts = ((self._network.stack, self._memory), (self._network.history, self._history))
+        return [part.projection(memory[:, -1, 0].index_select(0, rows)) for part, memory in parts if part]
 
-    def heights(self, tops: Tensor) -> Tensor:
+    def heights(self, tops: Ints) -> Ints:
         """Return the most phrases that nest in each stack's top item."""
-        return self._links[tops, _HEIGHT]
+        return self._links[_HEIGHT][tops]
 
-    def apply(self, tops: Tensor, actions: Tensor, word_table: Tensor, words: Tensor) -> Tensor:
+    def apply(self, tops: Ints, actions: Ints, word_table: Tensor, words: Ints) -> Ints:
         """Return the stacks after an action each, none closing `TOP`. A SHIFT pushes its row `words` of the table."""
         if not len(tops):
             return tops
-        opens, labels, below, zeros = actions >= NT, actions - NT, tops.clone(), torch.zeros_like(tops)
-        reduces, heights, phrases = (actions == REDUCE).nonzero().squeeze(1), zeros.clone(), None
+        network, new, below, heights = self._network, self._allocate(len(tops)), tops.copy(), np.zeros_like(tops)
+        reduces, shifts, opens = (np.flatnonzero(each) for each in (actions == REDUCE, actions == SHIFT, actions >= NT))
+        phrases = []
         if len(reduces):
             phrases, heights[reduces], below[reduces] = self._compose(tops[reduces])
-        new, links = torch.arange(self._size, self._size + len(tops), device=tops.device), self._links[below]
-        links[:, _BELOW], links[:, _HEIGHT] = below, heights
-        links[:, _ABOVE] += 1
-        links = torch.where(opens[:, None], torch.stack([below, new, labels, zeros, zeros], 1), links)
-        if not self._lstm:
-            self._append(links, links[:, :0], links[:, :0])
-            return new
-        # The LSTM multiplies each distinct item once: the phrases, the labels and the words.
-        parts, rows = [] if phrases is None else [phrases], (actions == REDUCE).cumsum(0) - 1
-        pushed = ((opens, self._network.label_embeddings.weight, labels), (actions == SHIFT, word_table, words))
-        for mask, table, ids in pushed:
-            if len(where := mask.nonzero().squeeze(1)):
-                distinct, which = ids[where].unique(return_inverse=True)
-                rows[where] = sum(map(len, parts)) + which
-                parts.append(table.index_select(0, distinct))
-        items, (parents, parent) = torch.cat(parts), below.unique(return_inverse=True)
-        memory = self._lstm.step(items, self._memory.index_select(0, parents), (rows, parent))
-        self._append(links, items.index_select(0, rows), memory)
+        links = self._links[:, below]
+        links[_BELOW], links[_HEIGHT] = below, heights
+        links[_ABOVE] += 1
+        links[_OPENING, opens], links[_LABEL, opens], links[_ABOVE, opens] = new[opens], actions[opens] - NT, 0
+        self._links[:, new] = links
+        if network.history:
+            indices = upload([actions, tops, new], self._device)
+            network.history.lstm.push(network.action_embeddings.weight, self._history, *indices)
+        if network.stack:
+            # The LSTM multiplies each distinct item once: the phrases, the labels and the words.
+            rows = np.cumsum(actions == REDUCE) - 1
+            (labels, label_rows), (ids, word_rows) = (
+                np.unique(each, return_inverse=True) for each in (actions[opens] - NT, words[shifts])
+            )
+            rows[opens], rows[shifts] = len(reduces) + label_rows, len(reduces) + len(labels) + word_rows
+            label_ids, word_ids, item_rows, parents, targets = upload([labels, ids, rows, below, new], self._device)
+            pushed = network.label_embeddings.weight.index_select(0, label_ids), word_table.index_select(0, word_ids)
+            items = torch.cat([*phrases, *pushed])
+            network.stack.lstm.push(items, self._memory, item_rows, parents, targets)
+            self._items.index_copy_(0, targets, items.index_select(0, item_rows))
         return new
 
-    def keep_only(self, tops: Tensor) -> Tensor:
-        """Return the stacks' numbers after freeing, if there is much of it, whatever none of them holds."""
-        if self._size < 2 * self._kept + _FIRST_CAPACITY:
-            return tops
-        live, reached = torch.zeros(self._size, dtype=torch.bool, device=tops.device), tops
+    def keep_only(self, tops: Iterable[Ints]) -> None:
+        """Free the nodes that none of these stacks holds, if enough have been taken since the last time."""
+        if self._allowance > 0:
+            return
+        live, reached = np.zeros(self._links.shape[1], bool), np.concatenate(list(tops))
         live[0] = True
         while len(reached := reached[~live[reached]]):
             live[reached] = True
-            reached = self._links[reached, _BELOW]
-        kept, renumbered = live.nonzero().squeeze(1), live.cumsum(0) - 1
-        links = self._links[kept]
-        links[:, :_LABEL] = renumbered[links[:, :_LABEL]]
-        self._size, self._kept = 0, len(kept)
-        self._append(links, self._items[kept], self._memory[kept])
-        return renumbered[tops]
+            reached = self._links[_BELOW][reached]
+        self._free, self._allowance = np.flatnonzero(~live), np.count_nonzero(live) // 2 + _FIRST_CAPACITY
 
-    def _compose(self, tops: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        """Return the vector and the height of each stack's innermost open phrase, and the stack under that phrase."""
-        links, nodes = self._links[tops], [tops]
-        above, sizes = links[:, _ABOVE, None], (links[:, _ABOVE] + self._under_label).tolist()
-        for _ in range(max(sizes) + 1):
-            nodes.append(self._links[:, _BELOW].index_select(0, nodes[-1]))
-        walked, depths = torch.stack(nodes[::-1], 1), torch.arange(len(nodes) - 1, -1, -1, device=tops.device)
-        is_child = (depths != above) & (depths <= above + self._under_label)
-        children = self._items.index_select(0, walked[is_child])
-        phrases = self._network.composition(links[:, _LABEL], children, sizes) if self._lstm else None
-        heights = (self.heights(walked) * is_child).amax(1) + 1
-        return phrases, heights, walked[depths == above + self._under_label + 1]
+    def _compose(self, tops: Ints) -> tuple[list[Tensor], Ints, Ints]:
+        """Return the vectors, if any, and the heights of the innermost open phrases, and the stacks under those."""
+        above, nodes = self._links[_ABOVE][tops, None], [tops]
+        sizes = above + self._under_label
+        for _ in range(sizes.max() + 1):
+            nodes.append(self._links[_BELOW][nodes[-1]])
+        walked, depths = np.array(nodes[::-1]).T, np.arange(len(nodes))[::-1]
+        is_child, phrases = (depths != above) & (depths <= sizes), []
+        if self._network.stack:
+            labels, children = upload([self._links[_LABEL][tops], walked[is_child]], self._device)
+            phrases = [self._network.composition(labels, self._items.index_select(0, children), sizes[:, 0].tolist())]
+        return phrases, (self.heights(walked) * is_child).max(1) + 1, walked[depths == sizes + 1]
 
-    def _append(self, *columns: Tensor) -> None:
-        start, end = self._size, self._size + len(columns[0])
-        tables = [self._links, self._items, self._memory]
-        for number, (table, rows) in enumerate(zip(tables, columns, strict=True)):
-            if end > len(table):
-                tables[number] = table.new_empty(2 * end + _FIRST_CAPACITY, *table.shape[1:])
-                tables[number][:start] = table[:start]
-            tables[number][start:end] = rows
-        self._links, self._items, self._memory = tables
-        self._size = end
+    def _allocate(self, count: int) -> Ints:
+        """Return the numbers of so many free nodes."""
+        if count > len(self._free):
+            size = self._links.shape[1]
+            larger = 2 * (size + count) + _FIRST_CAPACITY
+            self._links = np.pad(self._links, ((0, 0), (0, larger - size)))
+            for table in (self._items, self._memory, self._history):
+                table.resize_(larger, *table.shape[1:])
+            self._free = np.concatenate([self._free, np.arange(size, larger)])
+        new, self._free, self._allowance = self._free[:count], self._free[count:], self._allowance - count
+        return new
