@@ -99,7 +99,7 @@ def like_fit(command: str) -> Iterator[str]:
     """Describe a command whose options are a subset of those of `fit`, without repeating their table."""
     parser = parser_of(command)
     yield f"\n## {command}\n\n{cell(parser.description or '')}\n"
-    yield f"`chartless {command} --output RUN [OPTIONS]` takes those options of [`fit`](#fit) that do not concern training."
+    yield f"`chartless {command} --output RUN [OPTIONS]` takes the options of [`fit`](#fit), but not those of training."
 
 
 def commands_page() -> Iterator[str]:
@@ -114,7 +114,7 @@ def commands_page() -> Iterator[str]:
     yield "| Options | Set |\n|---|---|"
     yield "| `--model CLASS`, `--model.OPTION` | A [LightningModule](models.md) and its arguments |"
     yield "| `--data CLASS`, `--data.OPTION` | A [datamodule](api.md#chartlessdatamodules) and its arguments |"
-    yield "| `--optimizer CLASS`, `--lr_scheduler CLASS` | [torch's classes](../guides/training.md#tune-the-optimiser) |"
+    yield "| `--optimizer CLASS`, `--lr_scheduler CLASS` | [One of torch's](../guides/training.md) |"
     yield "| `--trainer.OPTION` | The arguments of Lightning's `Trainer` |"
     yield "| `--model.help CLASS`, `--data.help CLASS` | Nothing: they list that class's options |"
     for name in names:

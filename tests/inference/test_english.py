@@ -86,7 +86,7 @@ def test_the_recipe_runs_at_toy_size(cli, tmp_path, monkeypatch):
     (tmp_path / "masc/penn").mkdir(parents=True)
     for seed, row in enumerate([*masc_documents("train"), *masc_documents("dev")]):
         (tmp_path / f"masc/penn/{row['document']}.mrg").write_text(toy_treebank(1, seed), encoding="utf-8")
-    (tmp_path / "text").write_text("The owl sees the well-known mouse.\n\n" + "owl " * 61)
+    (tmp_path / "text").write_text("The owl sees the well-known mouse.\n\n" + "owl " * 121)
     small = "--model.encoder.name null --model.encoder.width 32 --model.encoder.layers 1 --trainer.max_steps 2"
     monkeypatch.setattr(sys, "argv", f"english.py text --masc masc --output out {small}".split())
     real = subprocess.run

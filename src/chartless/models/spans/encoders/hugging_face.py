@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 import transformers
+import transformers.modeling_utils
 from torch import Tensor, nn
-from transformers.initialization import no_init_weights
 
 from chartless.errors import InputError, first_line
 from chartless.models.spans.batch import Batch
@@ -196,7 +196,8 @@ def _check_behaviour(transformer: Any, tokenizer: SubwordTokenizer) -> None:
 
 def rebuild_encoder(description: dict[str, Any], *, eager: bool) -> HuggingFaceEncoder:
     """Return an encoder of the described shape, for the caller to fill with weights. It needs no network."""
-    with no_init_weights():
+    # transformers 5 moved this function.
+    with getattr(transformers, "initialization", transformers.modeling_utils).no_init_weights():
         return HuggingFaceEncoder(_untrained(transformers.AutoConfig.for_model(**_without_code(description)), eager))
 
 
