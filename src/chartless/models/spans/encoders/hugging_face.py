@@ -197,7 +197,7 @@ def _check_behaviour(transformer: Any, tokenizer: SubwordTokenizer) -> None:
 def rebuild_encoder(description: dict[str, Any], *, eager: bool) -> HuggingFaceEncoder:
     """Return an encoder of the described shape, for the caller to fill with weights. It needs no network."""
     # transformers 5 moved this function.
-    with getattr(transformers, "initialization", transformers.modeling_utils).no_init_weights():
+    with getattr(transformers.modeling_utils, "init", transformers.modeling_utils).no_init_weights():
         return HuggingFaceEncoder(_untrained(transformers.AutoConfig.for_model(**_without_code(description)), eager))
 
 
