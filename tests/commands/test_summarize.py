@@ -104,7 +104,7 @@ def test_every_run_of_the_release_is_summarized():
 
 def test_a_score_on_other_data_is_kept_apart(cli, tmp_path, caplog):
     other = "val_f1[data.dev=other.trees]"
-    new = made_run(tmp_path / "a", 0, 0, table=f"step,val_f1,{other}\n19,99,\n19,,48\n")
+    new = made_run(tmp_path / "a", 0, 0, table=f"step,val_f1,{other}\n19,99,\n19,,1\n19,,48\n19,2,\n")
     old = made_run(tmp_path / "b", 1, 0, table="step,val_f1\n19,97\n19,47\n", finished=None)
     (group,) = summarize_runs([new, old])
     assert (group.metrics["val_f1"].mean, group.metrics[other]) == (98, (48, None, 1))

@@ -64,12 +64,14 @@ def run_folder(tmp_path, name):
 def test_a_users_experiment_trains_only_what_is_new_or_changed(cli, reproduce, experiment, tmp_path):
     rows = {"Plain": {}, "Shared": {"model.optimizer.lr": 0.02, "model": "SharedLayers"}}
     file = experiment(rows=rows, columns={"Short": {"data.max_length": 6}}, metrics=["val_loss"], seeds=2)
-    table, _ = reproduce(file, "--plot", tmp_path / "curves.svg", "--against", "steps")
+    table, _ = reproduce(file, "--plot", tmp_path / "curves.svg")
     runs = sorted(tmp_path.glob("runs/mine/shared-short-*"))
     losses = [json.loads(cli("validate", "--output", run).out)["val_loss"] for run in runs]
     printed = [float(table["Shared Short"][key]) for key in ("val_loss", "val_loss deviation", "Seeds")]
     assert printed == pytest.approx([statistics.mean(losses), statistics.stdev(losses), 2], abs=1e-4)
     assert losses[0] != losses[1]
+    assert [row["Sentences"] for row in table.values()] == ["80", "80"]
+    assert int(table["Shared Short"]["Parameters"]) < int(table["Plain Short"]["Parameters"])
     assert (Run(runs[0]).data["max_length"], "SharedLayers" in Run(runs[0]).config.read_text()) == (6, True)
     assert (tmp_path / "curves.svg").read_text().count("<!-- Shared -->") == 1
     assert str(tmp_path.parent) not in json.dumps(record(tmp_path, "plain*seed-1"))
@@ -120,7 +122,7 @@ def test_an_interrupted_cell_resumes_to_the_same_result(reproduce, experiment, t
             signal.signal(signal.SIGINT, handler)
     table, messages = reproduce(file)
     assert ": resuming" in messages
-    assert table["Interrupted"]["val_loss"] == table["Whole"]["val_loss"]
+    assert all(table["Interrupted"][key] == table["Whole"][key] for key in ("val_loss", "Sentences"))
 
 
 @pytest.mark.slow

@@ -84,13 +84,11 @@ def read_result(run: Run) -> Result:
     """Return the metrics of a run's saved model, what its training cost, and its learning curve."""
     record, steps = run.read_record(), defaultdict[float, dict[str, float]](dict)
     for row in _rows(run):
-        logged = steps[row["step"]]
-        # Version 1 logged a score on other data under the same name as the run's own, which came first.
-        if record.finished is None:
-            if any(abs(logged.get(name, row[name]) - row[name]) > 0.01 for name in row if name.startswith(_SCORES)):
-                logger.warning("%s was scored again with another result; only the first counts", run.folder)
-            row |= logged
-        logged |= row
+        # The run's own score came first. A later one may be of an edited file, or in version 1 of any other data.
+        own = {name: value for name, value in steps[row["step"]].items() if name.startswith(_SCORES) and "[" not in name}
+        if any(abs(row.get(name, value) - value) > 0.01 for name, value in own.items()):
+            logger.warning("%s was scored again with another result; only the first counts", run.folder)
+        steps[row["step"]] |= row | own
     scored = [step for step, row in steps.items() if any(name.startswith(_SCORES) for name in row)]
     saved = record.model.get("step", max(scored, default=0))
     figures = {name: value for name, value in steps.get(saved, {}).items() if name.startswith(_SCORES)}
