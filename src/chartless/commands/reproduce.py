@@ -13,7 +13,7 @@ import math
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -45,7 +45,7 @@ _RESERVED = {
 
 def main(command: str, arguments: list[str]) -> int:
     options = _parse(command, arguments)
-    roots = dict(options.treebank)
+    roots = dict(map(_treebank, options.treebank))
     table = Table(options.table, options.scale, list(roots))
     if (seeds := table.seeds if options.seeds is None else options.seeds) < 1:
         raise InputError("the number of seeds must be positive")
@@ -56,7 +56,7 @@ def main(command: str, arguments: list[str]) -> int:
     whole, tried = True, []
     # The end of a search's trials calls for further jobs, so look again after each round.
     while not options.no_train and (missing := [job for job in _missing(jobs, seeds, records) if job not in tried]):
-        _check([job for job, _ in missing], options)
+        _check([job for job, _ in missing], roots, options.overrides)
         from chartless.experiments.reproduce.runner import Runner
 
         logger.info("%d cell(s) to run in %s", len(missing), options.runs / folder)
@@ -85,7 +85,7 @@ def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
     add("--seeds", type=int, metavar="N", help="run each cell with the seeds 0 to N - 1 (default: the file's, or 1)")
     add("--no-train", action="store_true", help="train nothing, and only print the recorded results")
     treebank = "run on this treebank, read from FOLDER; may be repeated (default: the table's)"
-    add("--treebank", type=_treebank, action="append", default=[], metavar="NAME[=FOLDER]", help=treebank)
+    add("--treebank", action="append", default=[], metavar="NAME[=FOLDER]", help=treebank)
     cells = "run only the cells whose names match, such as '*-800'; may be repeated (default: all)"
     add("--cells", action="append", metavar="PATTERN", help=cells)
     add("--minutes", type=float, metavar="M", help="stop each cell after M minutes, to try a table out")
@@ -107,7 +107,7 @@ def _parse(command: str, arguments: list[str]) -> argparse.Namespace:
 def _treebank(given: str) -> tuple[str, str]:
     name, joined, root = given.partition("=")
     if joined and not os.path.isdir(root := os.path.expanduser(root)):
-        raise argparse.ArgumentTypeError(f"{root!r} is not a folder")
+        raise InputError(f"--treebank {name}: {root!r} is not a folder")
     return name.lower(), root and os.path.abspath(root)
 
 
@@ -147,16 +147,16 @@ def _missing(jobs: Sequence[Cell | SpeedRun], seeds: int, records: Records) -> I
                 yield cell, seed
 
 
-def _check(jobs: Iterable[Cell | SpeedRun], options: argparse.Namespace) -> None:
+def _check(jobs: Iterable[Cell | SpeedRun], roots: Mapping[str, str], overrides: Sequence[str]) -> None:
     """Refuse now what would otherwise fail after hours of training."""
     cells = [cell for job in jobs for cell in ([job] if isinstance(job, Cell) else job.models.values())]
     for cell in cells:
         for name in cell.configs:
             find_config(name)
-        for flag in (argument.partition("=")[0] for argument in (*cell.arguments, *options.overrides)):
+        for flag in (argument.partition("=")[0] for argument in (*cell.arguments, *overrides)):
             if flag in _RESERVED:
                 raise InputError(f"{flag} cannot be passed on to fit: {_RESERVED[flag]}")
-    at_hand = {None, *OPEN_TREEBANKS, *(name for name, root in options.treebank if root)}
+    at_hand = {None, *OPEN_TREEBANKS, *(name for name, root in roots.items() if root)}
     if lacking := dict.fromkeys(f"--treebank {cell.treebank}=FOLDER" for cell in cells if cell.treebank not in at_hand):
         raise InputError(
             f"these treebanks cannot be downloaded; supply any of them: {' '.join(lacking)}. Or run on an open one "
@@ -188,7 +188,7 @@ def _report(table: Table, records: Records, options: argparse.Namespace) -> None
     heading = [table.title, *([] if table.is_editable else [f"Scale: {table.scale}"])]
     print(*heading, *([f"Changed by {shlex.join(changes)}"] if changes else []), "", sep="\n", file=around)
     print(comparison_table(groups, metrics, options.format, wide=options.wide))
-    print("", table.note, sep="\n", file=around)
+    print(f"\n{table.note}".rstrip(), file=around)
     if records.origins:
         print(f"From the records in {records.folder}, made on: {'; '.join(sorted(records.origins))}.", file=around)
     if options.plot:

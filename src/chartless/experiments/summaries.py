@@ -62,10 +62,11 @@ def summarize_runs(folders: Iterable[Source]) -> list[RunGroup]:
     _name_grammars(found)
     seeds = {run: [settings.pop(key, None) for key in _SEEDS] for run, settings in found.items()}
     keys = dict.fromkeys(key for settings in found.values() for key in settings)
-    varied = [key for key in keys if len({repr(settings.get(key)) for settings in found.values()}) > 1]
+    # Values are compared as text, because an option such as `trainer.devices` may be stored as 1 or as "1".
+    varied = [key for key in keys if len({str(settings.get(key)) for settings in found.values()}) > 1]
     groups = defaultdict[str, list[Run]](list)
     for run, settings in found.items():
-        group = groups[repr([settings.get(key) for key in varied])]
+        group = groups[repr([str(settings.get(key)) for key in varied])]
         if twin := next((other for other in group if seeds[other] == seeds[run]), None):
             logger.warning("%s and %s have the same seed, so their spread is too small", twin.folder, run.folder)
         group.append(run)
@@ -85,7 +86,9 @@ def read_result(run: Run) -> Result:
     record, steps = run.read_record(), defaultdict[float, dict[str, float]](dict)
     for row in _rows(run):
         # The run's own score came first. A later one may be of an edited file, or in version 1 of any other data.
-        own = {name: value for name, value in steps[row["step"]].items() if name.startswith(_SCORES) and "[" not in name}
+        own = {
+            name: value for name, value in steps[row["step"]].items() if name.startswith(_SCORES) and "[" not in name
+        }
         if any(abs(row.get(name, value) - value) > 0.01 for name, value in own.items()):
             logger.warning("%s was scored again with another result; only the first counts", run.folder)
         steps[row["step"]] |= row | own

@@ -46,7 +46,7 @@ class Runner:
     records: Records
     runs: Path
     command: Callable[[Sequence[str]], str]
-    roots: Mapping[str | None, str] = field(default_factory=dict)
+    roots: Mapping[str, str] = field(default_factory=dict)
     overrides: Sequence[str] = ()
     wandb: str = "disabled"
     device: str = "auto"
@@ -103,7 +103,7 @@ class Runner:
             runs = {name: self._trained(cell, seed) for name, cell in job.models.items()}
             device = choose_device(self.device)
             logger.info("%s: timing on %s", job.name, describe_device(device))
-            figures = time_models(job, runs, self.roots.get(job.treebank), device, path.with_suffix(".png"))
+            figures = time_models(job, runs, self.roots.get(job.treebank or ""), device, path.with_suffix(".png"))
             arguments = [*(run.folder.name for run in runs.values()), *self.overrides]
             self.records.write(job.name, seed, arguments, describe_device(device), Result(figures))
 
@@ -141,7 +141,7 @@ class Runner:
 
     def _root(self, cell: Cell, run: Run) -> list[str]:
         """Return `--data.root`, unless the run has it already. The flag also resets any overridden split."""
-        root = self.roots.get(cell.treebank)
+        root = self.roots.get(cell.treebank or "")
         return ["--data.root", root] if root and root != run.data.get("root") else []
 
     def _run(self, job: Cell | SpeedRun, seed: int) -> Run:
