@@ -70,7 +70,8 @@ def test_a_formula_means_what_it_would_in_python(formula):
         ("1 < 2 | 1 < 2 & 2 < 1", True, True),
         ("[1 < 2 | 1 < 2] & 2 < 1", False, False),
         ("1 < 2 & 1 < 2 & 2 < 1", False, False),
-        pytest.param("[" * 5_000 + "1 < 2" + "]" * 5_000, True, False, id="deep"),
+        ("1 < 2 | (1 < 2 & 2 < 1)", True, False),
+        ("007 > -.5e1", True, False),
     ],
 )
 def test_tolerance_and_precedence(text, holds, is_ambiguous):
@@ -78,7 +79,12 @@ def test_tolerance_and_precedence(text, holds, is_ambiguous):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "1", "1 <", "[1 < 2", "[1 < 2)", "1 < 2]", "1 < 2 < 3", "1 & 2", "1 2", "id(1) > 0"]
+    "text",
+    [
+        *("", "1", "1 <", "[1 < 2", "[1 < 2)", "1 < 2]", "1 < 2 < 3", "1 & 2", "1 2", "id(1) > 0", "1 [2] > 0"),
+        pytest.param("[" * 5_000 + "1 < 2" + "]" * 5_000, id="deep"),
+        pytest.param("1 + " * 50_000 + "1 < 2", id="long"),
+    ],
 )
 def test_a_malformed_formula_is_refused(text):
     with pytest.raises(InputError):

@@ -4,10 +4,10 @@
 From the tightest, the operators are `+ -`, then `< > =`, then `&`, then `|`. Round and square brackets both group.
 """
 
-import operator
+import ast
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from chartless.errors import InputError
 
@@ -17,7 +17,8 @@ _TOKEN = re.compile(
     r"\(\s*(?P<region>[0-9]{1,9}|\*)\s*;\s*%(?P<condition>[^%]+)%\s*\)"
     r"|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|\S"
 )
-_CLOSING = {"(": ")", "[": "]"}
+# How each symbol is written for Python's parser. Round brackets become a set's, so that the parsed tree keeps them.
+_IN_PYTHON = {"&": "and", "|": "or", "=": "==", "(": "{", ")": "}"} | {symbol: symbol for symbol in "+-<>[]"}
 
 
 class Reference(NamedTuple):
@@ -27,30 +28,7 @@ class Reference(NamedTuple):
     region: int | None
 
 
-class _Operator(NamedTuple):
-    symbol: str
-    precedence: int
-    takes: type
-    gives: type
-    apply: Callable[[Any, Any], Any]
-
-
-def _is_close(left: float, right: float) -> bool:
-    return abs(left - right) <= _ABSOLUTE_TOLERANCE + _RELATIVE_TOLERANCE * abs(right)
-
-
-_OPERATORS = {
-    each.symbol: each
-    for each in (
-        _Operator("|", 1, bool, bool, operator.or_),
-        _Operator("&", 2, bool, bool, operator.and_),
-        _Operator("<", 3, float, bool, operator.lt),
-        _Operator(">", 3, float, bool, operator.gt),
-        _Operator("=", 3, float, bool, _is_close),
-        _Operator("+", 4, float, float, operator.add),
-        _Operator("-", 4, float, float, operator.sub),
-    )
-}
+Surprisal = Callable[[Reference], float]
 
 
 class Formula:
@@ -62,73 +40,59 @@ class Formula:
     """
 
     def __init__(self, text: str) -> None:
-        self.is_ambiguous = False
-        # In postfix order, so that no depth of brackets makes anything recurse.
-        self._steps: list[float | Reference | _Operator] = []
-        self._parse(text)
-        self._check_types()
-        self.references = list(dict.fromkeys(step for step in self._steps if isinstance(step, Reference)))
+        self.references: list[Reference] = []
+        try:
+            self._tree = ast.parse(" ".join(map(self._in_python, _TOKEN.finditer(text))), mode="eval").body
+            self.holds(lambda reference: 0.0)
+        except SyntaxError:
+            raise InputError(f"{text[:200]!r} lacks a value or an operator, or its brackets are wrong") from None
+        except (RecursionError, MemoryError):
+            raise InputError("the formula is too long") from None
+        # An `&` can stand directly under another operator of logic only if that is `|`.
+        logical = (node for node in ast.walk(self._tree) if isinstance(node, ast.BoolOp))
+        self.is_ambiguous = any(isinstance(later, ast.BoolOp) for node in logical for later in node.values[1:])
 
-    def holds(self, surprisal: Callable[[Reference], float]) -> bool:
+    def holds(self, surprisal: Surprisal) -> bool:
         """Tell whether the prediction is true, given the surprisal of each region."""
-        stack: list[Any] = []
-        for step in self._steps:
-            if isinstance(step, _Operator):
-                stack[-2:] = [step.apply(*stack[-2:])]
-            else:
-                stack.append(surprisal(step) if isinstance(step, Reference) else step)
-        return bool(stack[0])
+        return self._truth(self._tree, surprisal)
 
-    def _parse(self, text: str) -> None:
-        """Dijkstra's shunting-yard algorithm. `waiting` holds operators, and the brackets that are due to close."""
-        waiting: list[_Operator | str] = []
-        wants_value = True
-        for match in _TOKEN.finditer(text):
-            token = match.group()
-            if wants_value and match["region"]:
-                region = None if match["region"] == "*" else int(match["region"])
-                self._steps.append(Reference(match["condition"], region))
-                wants_value = False
-            elif wants_value and match["number"]:
-                self._steps.append(float(token))
-                wants_value = False
-            elif wants_value and token in _CLOSING:
-                waiting.append(_CLOSING[token])
-            elif wants_value and token in "+-":
-                # A sign is a sum or difference with zero, which binds tighter than anything else.
-                self._steps.append(0.0)
-                waiting.append(_OPERATORS[token]._replace(precedence=5))
-            elif not wants_value and token in _OPERATORS:
-                self._release(waiting, _OPERATORS[token].precedence)
-                self.is_ambiguous |= token == "&" and waiting[-1:] == [_OPERATORS["|"]]
-                waiting.append(_OPERATORS[token])
-                wants_value = True
-            else:
-                self._release(waiting, 0)
-                if wants_value or waiting[-1:] != [token]:
-                    expected = "a region such as (1;%name%), a number or a bracket" if wants_value else "an operator"
-                    expected += f" or {waiting[-1]!r}" if waiting and not wants_value else ""
-                    found = text[match.start() :][:20]
-                    raise InputError(f"expected {expected} at character {match.start() + 1}, not {found!r}")
-                waiting.pop()
-        self._release(waiting, 0)
-        if wants_value or waiting:
-            raise InputError(f"the formula ends where {'a value' if wants_value else repr(waiting[-1])} is due")
+    def _in_python(self, token: re.Match[str]) -> str:
+        if token["region"]:
+            region = None if token["region"] == "*" else int(token["region"])
+            self.references.append(Reference(token["condition"], region))
+            return f"_{len(self.references) - 1}"
+        if token["number"]:
+            return f"{token[0]}." if token[0].isdecimal() else token[0]
+        if token[0] not in _IN_PYTHON:
+            expected = "a region such as (1;%name%), a number, an operator or a bracket"
+            raise InputError(f"expected {expected} at character {token.start() + 1}, not {token[0]!r}")
+        return _IN_PYTHON[token[0]]
 
-    def _release(self, waiting: list[_Operator | str], precedence: int) -> None:
-        while waiting and isinstance(top := waiting[-1], _Operator) and top.precedence >= precedence:
-            self._steps.append(top)
-            waiting.pop()
+    def _truth(self, node: ast.expr, surprisal: Surprisal) -> bool:
+        match node:
+            case ast.List([inner]) | ast.Set([inner]):
+                return self._truth(inner, surprisal)
+            case ast.BoolOp(operator, parts):
+                verdicts = [self._truth(part, surprisal) for part in parts]
+                return all(verdicts) if isinstance(operator, ast.And) else any(verdicts)
+            case ast.Compare(one, [operator], [other]):
+                left, right = self._number(one, surprisal), self._number(other, surprisal)
+                if isinstance(operator, ast.Eq):
+                    return abs(left - right) <= _ABSOLUTE_TOLERANCE + _RELATIVE_TOLERANCE * abs(right)
+                return left < right if isinstance(operator, ast.Lt) else left > right
+        raise InputError("the formula, and each side of & and |, must compare two values with <, > or =")
 
-    def _check_types(self) -> None:
-        stack: list[type] = []
-        for step in self._steps:
-            if not isinstance(step, _Operator):
-                stack.append(float)
-            elif stack[-2:] == [step.takes] * 2:
-                stack[-2:] = [step.gives]
-            else:
-                needed = "a comparison" if step.takes is bool else "a surprisal or a number"
-                raise InputError(f"{step.symbol!r} needs {needed} on each side")
-        if stack != [bool]:
-            raise InputError("the formula compares nothing; it needs <, > or =")
+    def _number(self, node: ast.expr, surprisal: Surprisal) -> float:
+        match node:
+            case ast.List([inner]) | ast.Set([inner]) | ast.UnaryOp(ast.UAdd(), inner):
+                return self._number(inner, surprisal)
+            case ast.UnaryOp(ast.USub(), inner):
+                return -self._number(inner, surprisal)
+            case ast.BinOp(one, operator, other):
+                left, right = self._number(one, surprisal), self._number(other, surprisal)
+                return left + right if isinstance(operator, ast.Add) else left - right
+            case ast.Constant(float(value)):
+                return value
+            case ast.Name(name):
+                return surprisal(self.references[int(name[1:])])
+        raise InputError("+, -, <, > and = need a surprisal or a number on each side")
