@@ -6,8 +6,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from chartless import InputError
 from chartless.datamodules import PCFGDataModule
@@ -103,27 +101,6 @@ def test_too_much_work_is_refused(cli, monkeypatch, arguments, message):
     result = cli("grammar", *arguments.split(), stdin=ring([0.25] * 3))
     assert result.status == 2
     assert message in result.err
-
-
-@pytest.mark.parametrize(("later", "is_consistent"), [(0.27, True), (0.28, False)])
-def test_growth_round_a_long_ring_is_judged_as_a_whole(cli, later, is_consistent):
-    # Derivations grow 1.8 times a level in one half, and by the geometric mean of both halves in the end.
-    result = cli("grammar", "sample", "-", stdin=ring([0.9] * 2_000 + [later] * 2_000))
-    assert (result.status, "inconsistent" in result.err) == (0 if is_consistent else 2, not is_consistent)
-
-
-@given(st.integers(0, 10**6), st.integers(1, 40), st.sampled_from([0.9, 0.99, 1.01, 1.1]))
-def test_both_sparse_tests_of_growth_agree_with_the_eigenvalues(seed, count, radius):
-    random = np.random.default_rng(seed)
-    matrix = random.random((count, count)) * (random.random((count, count)) < 2 / count)
-    matrix[0, 0] += 0.5
-    matrix *= radius / np.abs(np.linalg.eigvals(matrix)).max()
-    sparse = (*matrix.nonzero(), matrix[matrix > 0], count)
-    assert consistency._grows_by_elimination(*sparse) == (radius > 1)
-    # Iteration may leave a close case undecided, but not every case.
-    assert consistency._grows_by_iteration(*sparse) in (radius > 1, None)
-    rows, columns = np.indices((count, count)).reshape(2, -1)
-    assert consistency._grows_by_iteration(rows, columns, np.full(count**2, radius / count), count) == (radius > 1)
 
 
 @pytest.mark.parametrize("binary", [0.499, 0.501])

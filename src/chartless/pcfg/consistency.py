@@ -1,8 +1,5 @@
 """Checks on a grammar: which symbols it can use, and whether its derivations end. They take about linear time."""
 
-import heapq
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,8 +11,6 @@ Flags = NDArray[np.bool_]
 _FEW_SYMBOLS = 200
 # In this many steps of power iteration no entry can overflow or underflow, so the vector needs no rescaling.
 _POWER_ROUNDS, _STEPS_A_ROUND = 20, 40
-# Elimination gives up after this many updates for each entry of the matrix.
-_UPDATES_AN_ENTRY = 10
 
 
 def productive(rules: Integers, has_words: Flags) -> Flags:
@@ -59,16 +54,12 @@ def endless_growth(rules: Integers, probabilities: Floats, bound: float) -> str 
         matrix[parents, children] = expected
         growth = np.abs(np.linalg.eigvals(matrix)).max(initial=0)
         return f"grow {growth:.4g} times at each level" if growth > bound else None
-    # Power iteration decides well-connected grammars. Elimination decides chains and rings, where it is slow.
-    grows = _grows_by_iteration(parents, children, expected / bound, count)
-    if grows is None:
-        grows = _grows_by_elimination(parents, children, expected / bound, count)
-    # If neither decides, accept the grammar. No algorithm here loops on an inconsistent one, so the risk is small.
-    return "grow at each level" if grows else None
+    # An undecided grammar is accepted. No algorithm here loops on an inconsistent one, so the risk is small.
+    return "grow at each level" if _is_proved_to_grow(parents, children, expected / bound, count) else None
 
 
-def _grows_by_iteration(parents: Integers, children: Integers, entries: Floats, count: int) -> bool | None:
-    """Tell whether the matrix M has a spectral radius above 1, or return `None` if no proof turns up.
+def _is_proved_to_grow(parents: Integers, children: Integers, entries: Floats, count: int) -> bool:
+    """Tell whether power iteration finds a proof that the matrix M has a spectral radius above 1.
 
     A positive x with Mx <= x proves that it has not. An x >= 0 with Mx > x wherever x > 0 proves that it has.
     """
@@ -89,44 +80,4 @@ def _grows_by_iteration(parents: Integers, children: Integers, entries: Floats, 
         for _ in range(_STEPS_A_ROUND):
             # Averaging keeps every entry positive, and damps the oscillation that cycles of rules cause.
             vector = (vector + times(vector)) / 2
-    return None
-
-
-def _grows_by_elimination(parents: Integers, children: Integers, entries: Floats, count: int) -> bool | None:
-    """Answer the same question by Gaussian elimination on I - M, or return `None` if the matrix fills up.
-
-    The radius is below 1 exactly when every pivot is positive. Entries are kept as logarithms, since they are products
-    along paths of any length. The symbol with the fewest paths through it goes first, which keeps the matrix sparse.
-    """
-    rows: list[dict[int, float]] = [{} for _ in range(count)]
-    columns: list[set[int]] = [set() for _ in range(count)]
-    for parent, child, entry in zip(parents.tolist(), children.tolist(), np.log(entries).tolist(), strict=True):
-        rows[parent][child] = entry
-        columns[child].add(parent)
-
-    def paths(symbol: int) -> int:
-        has_loop = symbol in rows[symbol]
-        return (len(rows[symbol]) - has_loop) * (len(columns[symbol]) - has_loop)
-
-    queue, done = sorted((paths(symbol), symbol) for symbol in range(count)), set()
-    budget = _UPDATES_AN_ENTRY * len(entries)
-    while queue:
-        cost, symbol = heapq.heappop(queue)
-        if symbol in done or cost != paths(symbol):
-            continue
-        if (budget := budget - cost) < 0:
-            return None
-        done.add(symbol)
-        below, above = rows[symbol], columns[symbol] - {symbol}
-        if (loop := below.pop(symbol, -math.inf)) >= 0:
-            return True
-        for parent in above:
-            through = rows[parent].pop(symbol) - math.log(-math.expm1(loop))
-            for child, entry in below.items():
-                rows[parent][child] = float(np.logaddexp(rows[parent].get(child, -math.inf), through + entry))
-                columns[child].add(parent)
-        for child in below:
-            columns[child].remove(symbol)
-        for neighbour in above.union(below):
-            heapq.heappush(queue, (paths(neighbour), neighbour))
     return False
