@@ -31,12 +31,24 @@ def random_sentences(count, longest):
     return [draw.choice(list("abc"), length).tolist() for length in draw.integers(1, longest + 1, count)]
 
 
+def plain_inside(grammar, words):
+    """The inside algorithm in log space. `rows[width - 1]` is `(starts, symbols)`."""
+    parent, left, right = grammar.rules.T
+    with np.errstate(divide="ignore"):
+        rows = [np.log(grammar.lexicon[grammar.word_ids(words)])]
+    for starts in range(len(words) - 1, 0, -1):
+        splits = [one[:starts, left] + other[-starts:, right] for one, other in zip(rows, reversed(rows), strict=True)]
+        rows.append(np.full((starts, len(grammar.symbols)), -np.inf))
+        np.logaddexp.at(rows[-1].T, parent, (np.logaddexp.reduce(splits) + np.log(grammar.probabilities)).T)
+    return rows[-1][0, 0]
+
+
 @pytest.mark.parametrize("scale", [1e-150, 1e-6, 0.1, 50.0])
 @pytest.mark.parametrize("count", [1, 5, 9, 37])
-def test_every_width_gives_the_results_of_plain_torch(scale, count, monkeypatch):
+def test_every_width_gives_the_results_of_a_plain_chart(scale, count, monkeypatch):
     grammar, sentences = random_grammar(count, scale), random_sentences(count, 25)
-    oracle = TorchCharts(grammar)
-    best, totals = [each.log_prob for each in oracle.parse(sentences)], oracle.log_inside(sentences).tolist()
+    best = [each.log_prob for each in TorchCharts(grammar).parse(sentences)]
+    totals = [plain_inside(grammar, words) for words in sentences]
     trees = set()
     for limit in get_args(InstructionSet):
         monkeypatch.setenv("CHARTLESS_KERNELS", limit)

@@ -1,25 +1,21 @@
-"""Exact PCFG charts in batched torch, on any device.
+"""Exact CKY in batched torch, on any device.
 
-One recurrence serves two semirings. The gradient of its root with respect to the chart is the best parse under max, and
-the span marginals under log-sum-exp (Khalighinejad et al., appendix A).
+The best parse is the gradient of the best score with respect to the chart (Khalighinejad et al., appendix A).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.checkpoint import checkpoint
 
 from chartless.errors import InputError
 from chartless.pcfg.arrays import ExactParse
 from chartless.pcfg.grammar import IMPOSSIBLE, Grammar, log_of
 
-Reduce = Callable[[Tensor, int], Tensor]
-
 
 class TorchCharts(nn.Module):
-    """`ExactParser`'s methods in torch, for one padded batch. Its buffers are float64, and `.to()` converts them."""
+    """`ExactParser.parse` in torch, for one padded batch. Its buffers are float64, and `.to()` converts them."""
 
     lexicon: Tensor
     pairs: Tensor
@@ -38,7 +34,7 @@ class TorchCharts(nn.Module):
 
     def parse(self, sentences: Sequence[Sequence[str]]) -> list[ExactParse]:
         """Return each sentence's most probable tree, read from a subgradient of the best score."""
-        scores, chosen = self._differentiate(sentences, _maximum)
+        scores, chosen = self._differentiate(sentences)
         nodes: list[list[list[int]]] = [[] for _ in sentences]
         for sentence, *node in chosen.nonzero().tolist():
             nodes[sentence].append(node)
@@ -49,43 +45,31 @@ class TorchCharts(nn.Module):
             for words, found, score in zip(sentences, nodes, scores.tolist(), strict=True)
         ]
 
-    @torch.no_grad()
-    def log_inside(self, sentences: Sequence[Sequence[str]]) -> Tensor:
-        """Return each sentence's log-probability, `(sentences,)`."""
-        return _or_minus_infinity(self._fill(sentences, torch.logsumexp)[0])
-
-    def marginals(self, sentences: Sequence[Sequence[str]]) -> Tensor:
-        """Return the probability that a symbol spans `words[start:end]`, as `[sentence, start, end, symbol]`."""
-        return self._differentiate(sentences, torch.logsumexp)[1]
-
-    def _differentiate(self, sentences: Sequence[Sequence[str]], reduce: Reduce) -> tuple[Tensor, Tensor]:
+    def _differentiate(self, sentences: Sequence[Sequence[str]]) -> tuple[Tensor, Tensor]:
+        """Return the best scores, and their gradient as `[sentence, start, end, symbol]`."""
         with torch.inference_mode(False), torch.enable_grad():
-            roots, rows = self._fill(sentences, reduce)
+            roots, rows = self._fill(sentences)
             gradients = torch.autograd.grad(roots, rows, (roots > IMPOSSIBLE / 2).to(roots.dtype))
         count, longest, symbols = rows[0].shape
         table = roots.new_zeros(count, longest + 1, longest + 1, symbols)
         for length, gradient in enumerate(gradients, 1):
             table.diagonal(length, 1, 2).copy_(gradient.transpose(1, 2))
-        return _or_minus_infinity(roots.detach()), table
+        return roots.detach().masked_fill(roots < IMPOSSIBLE / 2, -torch.inf), table
 
-    def _fill(self, sentences: Sequence[Sequence[str]], reduce: Reduce) -> tuple[Tensor, list[Tensor]]:
+    def _fill(self, sentences: Sequence[Sequence[str]]) -> tuple[Tensor, list[Tensor]]:
         """Return the root scores, and the chart as a `(sentences, starts, symbols)` tensor for each span length."""
         ids = padded_ids(self.grammar, sentences)
-        rows = [self.lexicon[ids.to(self.lexicon.device)].requires_grad_(torch.is_grad_enabled())]
+        rows = [self.lexicon[ids.to(self.lexicon.device)].requires_grad_()]
         # Copies, since autograd refuses buffers that were made or moved in inference mode.
         left, right, weights = self.pairs[:, 0].clone(), self.pairs[:, 1].clone(), self.weights.clone()
 
-        def next_row(*shorter: Tensor) -> Tensor:
-            starts = shorter[-1].shape[1] - 1
-            lefts = torch.stack([row[:, :starts] for row in shorter])
-            rights = torch.stack([row[:, -starts:] for row in reversed(shorter)])
-            children = reduce(lefts.index_select(-1, left) + rights.index_select(-1, right), 0)
-            return reduce(children[:, :, None] + weights, -1).clamp(min=IMPOSSIBLE)
-
-        # Log-sum-exp would keep every split of every span for the backward pass, where max keeps only its choices.
-        recompute = torch.is_grad_enabled() and reduce is not _maximum
         while len(rows) < ids.shape[1]:
-            rows.append(checkpoint(next_row, *rows, use_reentrant=False) if recompute else next_row(*rows))
+            starts = rows[-1].shape[1] - 1
+            lefts = torch.stack([row[:, :starts] for row in rows])
+            rights = torch.stack([row[:, -starts:] for row in reversed(rows)])
+            # Unlike `amax`, which shares the gradient among ties, `max` gives all of it to one.
+            children = (lefts.index_select(-1, left) + rights.index_select(-1, right)).max(0).values
+            rows.append((children[:, :, None] + weights).max(-1).values.clamp(min=IMPOSSIBLE))
         lengths = torch.tensor([len(words) for words in sentences], device=weights.device)
         roots = torch.stack([row[:, 0, 0] for row in rows], 1).gather(1, lengths[:, None] - 1).squeeze(1)
         return roots, rows
@@ -96,12 +80,3 @@ def padded_ids(grammar: Grammar, sentences: Sequence[Sequence[str]]) -> Tensor:
     if not sentences:
         raise InputError("a batch needs at least one sentence")
     return pad_sequence([torch.tensor(grammar.parsable_ids(words)) for words in sentences], batch_first=True)
-
-
-def _maximum(scores: Tensor, dim: int) -> Tensor:
-    """Unlike `amax`, which shares the gradient among ties, this gives all of it to one."""
-    return scores.max(dim).values
-
-
-def _or_minus_infinity(scores: Tensor) -> Tensor:
-    return scores.masked_fill(scores < IMPOSSIBLE / 2, -torch.inf)
