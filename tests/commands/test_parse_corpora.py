@@ -137,10 +137,10 @@ def test_a_wrong_call_parses_nothing(parse, arguments, message):
     assert (status, records, message in err) == (2, [], True)
 
 
-def test_the_progress_bar_goes_to_standard_error_and_ends_full(parse):
+def test_the_progress_bar_goes_to_standard_error_and_counts_the_sentences(parse):
     status, records, err = parse({"a.csv": CSV, "b.csv": CSV}, "*.csv", "--column", "text", "--progress")
     assert (status, len(records)) == (0, 10)
-    assert re.search(r"100%.* 14\.0/14\.0", err)
+    assert "10 sentences" in err
 
 
 @cases("real-text.jsonl")

@@ -11,7 +11,6 @@ from chartless.trees.evalb import count_brackets
 from chartless.trees.labels import category, without_indices
 from chartless.trees.masc import clean_masc
 from chartless.trees.parameters import load_parameters
-from support import DATA
 
 WRITTEN = "( (S-1 (NP-SBJ=2 (PRP We)) (VP (VBD won) (NP-TMP-3 (NN today)) (NP-OBJ (-NONE- *-1)))) )"
 KEPT = "(TOP (S (NP-SBJ (PRP We)) (VP (VBD won) (NP-TMP (NN today)))))"
@@ -65,15 +64,10 @@ def test_a_parser_learns_them_and_is_validated_without_them(cli, toy, tmp_path):
     data = ["--data.train", tmp_path / "train", "--data.dev", tmp_path / "dev", "--data.keep_function_tags", "true"]
     assert cli("fit", "--config", toy / "tiny.yaml", *data, "--output", tmp_path / "run").status == 0
     words = cli("treebank", tmp_path / "dev", "--words").out
-    parsed = cli("parse", tmp_path / "run", "--tokenized", "--keep-function-tags", "--precision", "fp32", stdin=words)
+    parsed = cli("parse", tmp_path / "run", "--tokenized", "--precision", "fp32", stdin=words)
     assert parsed.err == ""
     assert cli("search", "NP-SBJ > S", "--keep-function-tags", stdin=parsed.out).out.count("\n") > 10
     scored = json.loads(cli("score", tmp_path / "dev", "--json", stdin=parsed.out).out)["f1"]
     with (tmp_path / "run/metrics.csv").open() as file:
         logged = [float(row["val_f1"]) for row in csv.DictReader(file) if row["val_f1"]]
     assert max(logged) == pytest.approx(scored, abs=0.01)
-
-
-def test_parse_warns_if_the_model_gives_none(cli):
-    result = cli("parse", DATA / "format-1", "--keep-function-tags", stdin="The owl sees the barn.")
-    assert (result.status, "trained with --data.keep_function_tags" in result.err) == (0, True)

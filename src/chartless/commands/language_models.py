@@ -1,14 +1,13 @@
-"""What the commands share that use a language model: their options, their progress bar, and scoring lines."""
+"""What the commands share that use a language model: their options, and scoring lines."""
 
 import argparse
 import logging
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import tee
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
-from chartless.commands.lines import Record, is_interactive, json_line, opened
+from chartless.commands.lines import Record, add_progress, is_interactive, json_line, opened, with_progress
 from chartless.commands.options import add_device, add_model
 from chartless.errors import InputError
 from chartless.files import STDIN, Line, scan_lines, source_name
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
 
 _INCREMENTAL = {
     "particles": (int, "derivations that particle search keeps (default: 20, or 400 for a top-down model)"),
@@ -57,9 +55,7 @@ def add_language_model(parser: argparse.ArgumentParser, *, sampling: bool = True
     parser.add_argument(
         "--precision", choices=("auto", "fp32"), default="auto", help="auto runs an RNNG in int8 on an x86 CPU"
     )
-    parser.add_argument(
-        "--progress", action=argparse.BooleanOptionalAction, help="show a progress bar (default: at a terminal)"
-    )
+    add_progress(parser)
     if sampling:
         parser.add_argument(
             "--decoder",
@@ -91,33 +87,6 @@ def load_language_model(options: argparse.Namespace) -> "LanguageModel":
     if search and model.decoder and (unused := search.unused_by(model.decoder)):
         raise InputError(unused)
     return model
-
-
-def with_progress(
-    items: Iterable[Item], options: argparse.Namespace, unit: str, total: Callable[[], int | None]
-) -> Iterator[Item]:
-    """Pass the items on, flush what the caller prints for each, and show on standard error how many are done."""
-    from tqdm.contrib.logging import tqdm_logging_redirect
-
-    shows = options.progress
-    if shows is None:
-        shows = sys.stderr.isatty() and not ("interactive" in options and is_interactive(options))
-    with tqdm_logging_redirect(
-        total=total() if shows else None,
-        unit=f" {unit}",
-        disable=not shows,
-        smoothing=0,
-        leave=False,
-        loggers=[logging.getLogger("chartless")],
-    ) as bar:
-        for item in items:
-            if sys.stdout.isatty():
-                bar.clear()
-            yield item
-            sys.stdout.flush()
-            # Items come in bursts, and tqdm on its own would draw only the first of each.
-            if not bar.update():
-                bar.refresh()
 
 
 def open_lines(options: argparse.Namespace) -> Iterator[Line]:

@@ -1,4 +1,4 @@
-"""What the commands share that read sentences and write one line for each: options, blocks, and printing."""
+"""What the commands share that read sentences and write one line for each: options, progress and printing."""
 
 import argparse
 import base64
@@ -50,6 +50,43 @@ def opened(items: Iterator[Item], options: argparse.Namespace) -> Iterator[Item]
 
 def is_interactive(options: argparse.Namespace) -> bool:
     return bool(options.interactive or (options.file == STDIN and sys.stdin.isatty()))
+
+
+def add_progress(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--progress", action=argparse.BooleanOptionalAction, help="show a progress bar (default: at a terminal)"
+    )
+
+
+def with_progress(
+    items: Iterable[Item],
+    options: argparse.Namespace,
+    unit: str,
+    total: Callable[[], int | None] | None = None,
+    size: Callable[[Item], int] = lambda item: 1,
+) -> Iterator[Item]:
+    """Pass the items on, flush what the caller prints for each, and show on standard error how many are done."""
+    from tqdm.contrib.logging import tqdm_logging_redirect
+
+    shows = options.progress
+    if shows is None:
+        shows = sys.stderr.isatty() and not ("interactive" in options and is_interactive(options))
+    with tqdm_logging_redirect(
+        total=total() if shows and total else None,
+        unit=f" {unit}",
+        disable=not shows,
+        smoothing=0,
+        leave=False,
+        loggers=[logging.getLogger("chartless")],
+    ) as bar:
+        for item in items:
+            if sys.stdout.isatty():
+                bar.clear()
+            yield item
+            sys.stdout.flush()
+            # Items come in bursts, and tqdm on its own would draw only the first of each.
+            if not bar.update(size(item)):
+                bar.refresh()
 
 
 def in_blocks(

@@ -6,8 +6,8 @@ import logging
 import os
 from collections import defaultdict
 
-from chartless.commands.language_models import add_language_model, add_tokenized, load_language_model, with_progress
-from chartless.commands.lines import json_line
+from chartless.commands.language_models import add_language_model, add_tokenized, load_language_model
+from chartless.commands.lines import json_line, with_progress
 from chartless.commands.options import add_encoding
 from chartless.experiments.negative_polarity import NAME, anybody_pairs
 from chartless.experiments.pair_files import read_pairs

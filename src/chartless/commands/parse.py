@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, get_args
 from chartless.commands.language_models import add_search, search_options
 from chartless.commands.lines import (
     Record,
+    add_progress,
     add_stream_options,
     in_blocks,
     opened,
     place_of,
     print_records,
+    with_progress,
 )
 from chartless.commands.options import add_hardware, add_model
 from chartless.commands.parse_files import Corpus
@@ -26,7 +28,6 @@ from chartless.text.passages import Lines, TextSentence
 from chartless.text.raw_text import Tokenization
 from chartless.text.sentences import Sentence
 from chartless.trees.drawing import Figure, as_text, svg_document
-from chartless.trees.labels import category
 
 if TYPE_CHECKING:
     from chartless.inference.parser import Parser
@@ -54,7 +55,6 @@ def main(command: str, arguments: list[str]) -> int:
         if len(sentences := list(islice(filter(_is_given, sentences), most + 1))) > most:
             raise InputError(f"an SVG picture holds at most {_MAX_DRAWN_TREES:,} trees; give fewer sentences")
     figures: list[Figure] = []
-    labels: set[str] = set()
 
     def parse(block: list[list[str]]) -> list[Record]:
         constraints = list(map(constraints_of, block))
@@ -62,8 +62,6 @@ def main(command: str, arguments: list[str]) -> int:
             found = [[tree] for tree in model.parse(block, constraints=constraints)]
         else:
             found = model.parse_k_best(block, k, constraints=constraints)
-        if options.keep_function_tags:
-            labels.update(phrase.label for trees in found for phrase in trees[0].phrases)
         if options.format == "jsonl":
             return list(map(partial(_json_record, k=k), block, found))
         return [{"trees": trees} for trees in found]
@@ -82,7 +80,7 @@ def main(command: str, arguments: list[str]) -> int:
             figures.extend(drawn)
 
     status = print_records(
-        corpus.with_progress(in_blocks(sentences, options, starts_small=True, weight=k or 1)),
+        with_progress(in_blocks(sentences, options, starts_small=True, weight=k or 1), options, "sentences", size=len),
         parse,
         options,
         check=lambda words: model.check(words, constraints_of(words), k=k),
@@ -90,8 +88,6 @@ def main(command: str, arguments: list[str]) -> int:
     )
     if options.format == "svg":
         print(svg_document(figures))
-    if labels and all(category(label) == label for label in labels):
-        logger.warning("no tree has a function tag; a model gives them only if trained with --data.keep_function_tags")
     return 2 if corpus.has_failed else status
 
 
@@ -106,16 +102,7 @@ def _options(command: str, arguments: list[str]) -> argparse.Namespace:
         help="parse this column of CSV, TSV, JSONL or Parquet tables; --format jsonl keeps the other columns",
     )
     add_stream_options(parser, formats=("ptb", "jsonl", "pretty", "svg"))
-    parser.add_argument(
-        "--progress",
-        action=argparse.BooleanOptionalAction,
-        help="show a progress bar (default: at a terminal, if the trees go to a file or a pipe)",
-    )
-    parser.add_argument(
-        "--keep-function-tags",
-        action="store_true",
-        help="warn unless the trees have labels such as NP-SBJ; a model trained with function tags always gives them",
-    )
+    add_progress(parser)
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument(
         "--tokenized", action="store_true", help="each line, or cell, is one sentence with spaces between its words"

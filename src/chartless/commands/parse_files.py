@@ -1,13 +1,12 @@
-"""The files that `chartless parse` is given: finding them, reading them in turn, and showing the progress."""
+"""The files that `chartless parse` is given: finding them, and reading them in turn."""
 
 import argparse
 import logging
 import os
 import re
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,30 +65,6 @@ class Corpus:
                     raise
                 logger.error("error: %s", error)
                 self.has_failed = True
-
-    def with_progress(self, blocks: Iterable[list[Sentence]]) -> Iterator[list[Sentence]]:
-        """Pass the blocks on, and show on standard error how much of the input has been answered."""
-        shows = self._options.progress
-        if shows is None:
-            # Trees that are printed to the terminal show the progress themselves, and would break up the bar.
-            shows = sys.stderr.isatty() and not sys.stdout.isatty() and not is_interactive(self._options)
-        if not shows:
-            yield from blocks
-            return
-        from tqdm.contrib.logging import tqdm_logging_redirect
-
-        sizes = list(map(_size, self.files))
-        before = dict(zip(map(_printable, self.files), accumulate(sizes, initial=0), strict=False))
-        unit = " rows" if format_by_name(self.files[0]) == "parquet" else " lines"
-        total = sum(sizes) if all(sizes) else None
-        with tqdm_logging_redirect(
-            total=total, unit=unit, unit_scale=True, loggers=[logging.getLogger("chartless")]
-        ) as bar:
-            for block in blocks:
-                yield block
-                name = block[-1].origin.name if block[-1].origin else STDIN
-                bar.update(max(0, before.get(name, 0) + block[-1].number - bar.n))
-            bar.update(max(0, (total or 0) - bar.n))
 
     def _expand(self, pattern: str) -> list[str]:
         """Return the files of a path, folder or glob. Only those found in a folder are sifted."""
@@ -173,16 +148,3 @@ def _sample(lines: Iterator[Line]) -> list[Line]:
 def _printable(file: str) -> str:
     """A file's name may hold bytes that are not UTF-8."""
     return os.fsencode(source_name(file)).decode(errors="replace")
-
-
-def _size(file: str) -> int:
-    """Return the number of a file's lines, or of its rows if it is Parquet. It is 0 if that is not cheap to find."""
-    if file == STDIN or not os.path.isfile(file) or file.endswith(".gz"):
-        return 0
-    with suppress(OSError, ValueError), open(file, "rb") as stream:
-        if format_by_name(file) == "parquet":
-            import pyarrow.parquet
-
-            return int(pyarrow.parquet.read_metadata(stream).num_rows)
-        return max(1, sum(chunk.count(b"\n") for chunk in iter(lambda: stream.read(1 << 20), b"")))
-    return 0

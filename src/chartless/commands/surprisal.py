@@ -18,9 +18,8 @@ from chartless.commands.language_models import (
     load_language_model,
     open_lines,
     score_lines,
-    with_progress,
 )
-from chartless.commands.lines import Record, json_line
+from chartless.commands.lines import Record, json_line, with_progress
 from chartless.commands.options import add_encoding
 from chartless.errors import InputError
 from chartless.files import STDIN

@@ -10,7 +10,8 @@ import logging
 from collections import defaultdict
 from typing import Any
 
-from chartless.commands.language_models import add_language_model, add_tokenized, load_language_model, with_progress
+from chartless.commands.language_models import add_language_model, add_tokenized, load_language_model
+from chartless.commands.lines import with_progress
 from chartless.commands.options import add_encoding
 from chartless.experiments.suite_files import read_suites
 from chartless.text.printing import format_table
