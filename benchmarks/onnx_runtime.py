@@ -23,7 +23,6 @@ from chartless.cpu_features import instruction_set
 from chartless.inference.hardware import has_fast_bf16
 from chartless.kernels.bert import NativeBert
 from chartless.kernels.compiled import fastest_linear
-from chartless.kernels.onednn import OneDNNBert
 from chartless.models.batching import bucket
 from chartless.models.spans.batch import Batch, Collator
 from chartless.models.spans.encoders.hugging_face import EncoderOptions, new_encoder
@@ -78,7 +77,6 @@ def main() -> None:
             "chartless, fp32": NativeBert(encoder.transformer, shape, fastest_linear(int8=False)),
             "ONNX Runtime, dynamic int8": session_of(f"{folder}/int8.onnx"),
             "OpenVINO, static int8": openvino_int8(exported, batches),
-            "oneDNN through torch, int8": OneDNNBert(encoder.transformer, shape),
             "chartless, int8": NativeBert(encoder.transformer, shape, fastest_linear(int8=True)),
         }
     jobs = {name: partial(lambda run: [*map(run, batches)], run) for name, run in runners.items()}

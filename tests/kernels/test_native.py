@@ -16,7 +16,6 @@ from chartless.kernels.int8 import Int8Linear, WideInt8Linear
 from chartless.kernels.linear import Linear, WideLinear
 from chartless.kernels.llvm_builder import LANES
 from chartless.kernels.modules import NativeLinear
-from chartless.kernels.onednn import OneDNNBert, has_int8_product
 from chartless.kernels.programs import Program
 from chartless.kernels.span_filter import SpanFilter
 from chartless.kernels.span_scores import NativeHead
@@ -200,15 +199,6 @@ def test_a_team_of_threads_gives_what_one_thread_does(encoder, linear, tolerance
     assert batch.mask.sum() > 600
     assert relative_error(alone, padded_states(encoder, batch)) < tolerance
     assert torch.equal(native(batch), alone)
-
-
-@pytest.mark.skipif(not has_int8_product(), reason="needs a build of torch with oneDNN")
-@settings(max_examples=5)
-@given(sentences=SENTENCES)
-def test_onednns_int8_encoder_matches_transformers_whatever_the_batch(encoder, sentences):
-    library, batch = OneDNNBert(encoder.transformer, encoder.shape), COLLATOR(sentences)
-    assert 1e-4 < relative_error(library(batch), padded_states(encoder, batch)) < 0.04
-    assert torch.equal(library(batch), torch.cat([library(COLLATOR([words])) for words in sentences]))
 
 
 @needs_kernels

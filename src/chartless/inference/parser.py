@@ -1,5 +1,6 @@
 """Parsing from Python."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -35,6 +36,8 @@ from chartless.text.passages import Lines, SentenceSplitter, TextSentence
 from chartless.text.raw_text import Tokenization
 from chartless.trees.tree import Tree
 from chartless.user_code import import_user_modules
+
+logger = logging.getLogger(__name__)
 
 AnyDecoder = Decoder | Search
 
@@ -102,10 +105,10 @@ class Parser:
         model, self._compiled = self._model, None
         self._batcher = Batcher(model, self.device, self._batch_tokens)
         self.notices = Notices(expects_english=model.provenance.language == "en")
-        if self.precision != "bf16" and not why_no_int8(model, self.device):
+        if self.precision != "bf16" and is_compilable(model, self.device):
             self._compiled = compile_model(model, int8=self.precision == "int8")
         if self._compiled is None and self.precision == "int8":
-            # The parser was pickled on another kind of machine, or its kernels failed to compile.
+            logger.warning("the int8 kernels cannot run here, so the precision is fp32; they need an x86 CPU with AVX2")
             self.precision = "fp32"
 
     @classmethod

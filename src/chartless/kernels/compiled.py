@@ -16,13 +16,12 @@ from chartless.kernels.int8 import Int8Linear, WideInt8Linear
 from chartless.kernels.linear import Linear, WideLinear
 from chartless.kernels.llvm_builder import LANES
 from chartless.kernels.modules import NativeLinear
-from chartless.kernels.onednn import OneDNNBert, has_int8_product
 from chartless.kernels.rnng import int8_rnng
 from chartless.kernels.span_filter import SpanFilter
 from chartless.kernels.span_scores import NativeHead
 from chartless.kernels.vnni import VnniLinear
 from chartless.models.base import Ability, Model
-from chartless.models.spans import Encoder, SpanModel, SpanNetwork
+from chartless.models.spans import SpanModel
 from chartless.models.spans.networks import ClassifierNetwork
 
 logger = logging.getLogger(__name__)
@@ -32,8 +31,8 @@ _NOT_COMPILED = "the kernels could not be compiled (%s), so plain torch is used;
 
 def why_no_int8(model: Model, device: torch.device) -> str | None:
     """Return what int8 would need in order to run this model on this device, or `None` if it can."""
-    if device.type != "cpu" or not (instruction_set() != "off" or has_int8_product()):
-        return "a CPU, and either AVX2 or a build of torch with oneDNN"
+    if device.type != "cpu":
+        return "a CPU"
     if not model.can(Ability.SCORE_SPANS) or not model.network.needs_only_word_vectors:
         return "a span classifier, or another span parser that asks its encoder only for word vectors"
     shape = getattr(model.network.encoder, "shape", None)
@@ -56,22 +55,15 @@ def fastest_linear(*, int8: bool) -> type[Linear]:
 
 @torch.no_grad()
 def compile_model(model: Model, *, int8: bool) -> SpanModel | None:
-    """Return a copy of a model that parses faster on this CPU, or `None` if plain torch is all that there is.
+    """Return a copy of a model that parses faster on this CPU, or `None` if the kernels cannot be compiled.
 
-    The model must be one of which `why_no_int8` says nothing. The copy cannot be trained or saved.
+    The model must be one that `is_compilable` accepts. The copy cannot be trained or saved.
     """
-    spans = cast(SpanModel, model)
-    # AMX's matrix units have several times the peak of VNNI, and only oneDNN uses them.
-    prefers_library = int8 and torch.cpu.get_capabilities().get("amx_int8") and has_int8_product()
-    if instruction_set() != "off" and not prefers_library:
-        try:
-            return _with_kernels(spans, int8)
-        except (RuntimeError, OSError) as error:
-            logger.warning(_NOT_COMPILED, first_line(error), LIMIT_VARIABLE)
-    if int8 and has_int8_product():
-        encoder: Any = spans.network.encoder
-        return replace(spans, network=_with_encoder(spans, OneDNNBert(encoder.transformer, encoder.shape)))
-    return None
+    try:
+        return _with_kernels(cast(SpanModel, model), int8)
+    except (RuntimeError, OSError) as error:
+        logger.warning(_NOT_COMPILED, first_line(error), LIMIT_VARIABLE)
+        return None
 
 
 def compile_rnng(model: Model, device: torch.device) -> Model | None:
@@ -86,11 +78,6 @@ def compile_rnng(model: Model, device: torch.device) -> Model | None:
         return None
 
 
-def _with_encoder(model: SpanModel, encoder: Encoder) -> SpanNetwork:
-    # deepcopy's memo substitutes the new encoder for the old one, which is therefore never copied.
-    return deepcopy(model.network, {id(model.network.encoder): encoder})
-
-
 def _with_kernels(model: SpanModel, int8: bool) -> SpanModel:
     linear = fastest_linear(int8=int8)
     encoder: Any = model.network.encoder
@@ -101,7 +88,8 @@ def _with_kernels(model: SpanModel, int8: bool) -> SpanModel:
         rough = NativeHead(cast(Any, head), linear, margins=True)
         span_filter = SpanFilter(rough, fused.head, list(map(len, vocabulary.chains)), model.selection)
         return replace(model, network=fused, fast_decoder=span_filter)
-    network = _with_encoder(model, native)
+    # deepcopy's memo substitutes the new encoder for the old one, which is therefore never copied.
+    network = deepcopy(model.network, {id(encoder): native})
     for name, layer in list(network.head.named_children()) if int8 else ():
         # Labels and their probabilities stay in fp32, so that every decoder and search sees the same ones.
         if name != "output" and isinstance(layer, nn.Linear) and gains_from_int8(layer):

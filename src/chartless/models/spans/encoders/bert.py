@@ -77,10 +77,8 @@ def read_unpadded(
     dropout: float = 0.0,
     attention_dropout: float = 0.0,
     multiply: Callable[[Tensor, Tensor, Tensor], Tensor] = F.linear,
-    *,
-    pad: bool = True,
 ) -> Tensor:
-    """Return the last layer's `(words, width)`. `multiply` runs the linear layers, and `pad` is for attention."""
+    """Return the last layer's `(words, width)`. `multiply` runs the linear layers."""
 
     def linear(dense: Any, inputs: Tensor) -> Tensor:
         return multiply(inputs, dense.weight, dense.bias)
@@ -89,7 +87,7 @@ def read_unpadded(
         return _normalize(output.LayerNorm, states + quick_dropout(linear(output.dense, update), dropout), shape)
 
     states = quick_dropout(embed(transformer.embeddings, shape, batch), dropout)
-    attention = UnpaddedAttention(batch.mask, shape.heads, attention_dropout, pad=pad)
+    attention = UnpaddedAttention(batch.mask, shape.heads, attention_dropout)
     for number, layer in enumerate(transformer.encoder.layer, 1):
         own = layer.attention.self
         mixed = attention(*(linear(each, states) for each in (own.query, own.key, own.value)))

@@ -23,16 +23,12 @@ def quick_dropout(values: Tensor, rate: float) -> Tensor:
 class UnpaddedAttention:
     """Self-attention within sentences that are stored end to end, with no padding.
 
-    Sentences of similar length are padded into one group for the attention itself. Without `pad`, a group holds only
-    sentences of one length, so that not even a rounding error depends on the batch.
+    Sentences of similar length are padded into one group for the attention itself.
     """
 
-    def __init__(self, mask: Tensor, heads: int, dropout: float, *, pad: bool = True) -> None:
+    def __init__(self, mask: Tensor, heads: int, dropout: float) -> None:
         lengths = mask.sum(1)
-        starts, groups = (
-            lengths.cumsum(0) - lengths,
-            (lengths.log() / math.log(_LIKE_LENGTH)).long() if pad else lengths,
-        )
+        starts, groups = lengths.cumsum(0) - lengths, (lengths.log() / math.log(_LIKE_LENGTH)).long()
         self._heads, self._dropout = heads, dropout
         self._masks, sources, real = [], [], []
         for group in groups.unique():
