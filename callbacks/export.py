@@ -13,7 +13,6 @@ from pytorch_lightning.callbacks import WeightAveraging
 
 from chartless.callbacks.locking import SoleWriter
 from chartless.distributed import failing_together
-from chartless.files import surviving_folder
 from chartless.lightning_modules.trainers import callbacks_of, is_ending, is_validating_in_fit
 from chartless.models.locations import MANIFEST
 from chartless.models.storage import check_replaceable, save_model
@@ -89,7 +88,7 @@ class ModelExport(SoleWriter):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # The checkpoint may be another run's. Its best score counts only if a saved model is here to match it.
-        if (surviving_folder(self.folder.resolve()) / MANIFEST).is_file():
+        if (self.folder / MANIFEST).is_file():
             self.best, self._dev_digest = state_dict["best"], state_dict["dev_digest"]
             self.scores, self.position = state_dict.get("figures", {}), state_dict.get("position", {})
 

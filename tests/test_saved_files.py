@@ -149,7 +149,7 @@ def test_the_flag_that_a_message_names_cures_the_file(cli, toy, tmp_path, monkey
     arguments = [toy / "tiny.yaml" if each == "TINY" else each for each in command.split()]
     refused = cli(*arguments)
     assert refused.status == 2
-    assert f"name its encoding with {flag} " in refused.err
+    assert flag in refused.err
     assert cli(*arguments, flag, "cp1252").status == 0
 
 

@@ -14,7 +14,6 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import IO, Any, BinaryIO, NamedTuple, cast
@@ -26,9 +25,6 @@ Source = str | os.PathLike[str]
 STDIN = "-"
 # The folder in which a run keeps its saved model.
 RUN_MODEL = "model"
-# The name of the running command's encoding option, which the message about an undecodable file suggests.
-ENCODING_FLAG = ContextVar("ENCODING_FLAG", default="the encoding argument")
-
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -92,7 +88,7 @@ def scan_lines(
         InputError: The file cannot be opened, or this process's own output is being written to it.
     """
     name = source_name(source)
-    advice = f"name its encoding with {ENCODING_FLAG.get()}" if nameable else "save the file as UTF-8"
+    advice = "name its encoding with --encoding (in fit, --data.encoding)" if nameable else "save the file as UTF-8"
     try:
         with ExitStack() as stack:
             binary = sys.stdin.buffer if source == STDIN else stack.enter_context(open(source, "rb"))
@@ -281,9 +277,3 @@ def _move_written_files(folder: Path) -> None:
         for path in sorted(written.iterdir()):
             os.replace(path, folder / path.name)
         written.rmdir()
-
-
-def surviving_folder(folder: Path) -> Path:
-    """Return `folder`, or the copy that release 0.1.0 left if it was killed while it replaced the folder."""
-    old = folder.parent / f".{folder.name}.old"
-    return old if not folder.exists() and old.exists() else folder

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from chartless.errors import InputError, first_line
-from chartless.files import RUN_MODEL, Source, replacing_file, scan_lines, surviving_folder, write_text
+from chartless.files import RUN_MODEL, Source, replacing_file, scan_lines, write_text
 from chartless.text.delimited import find_header, records
 
 logger = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Run:
         return cls(path.parent if path.name == RUN_MODEL and not (path / RUN_MODEL).exists() else path)
 
     def has_results(self) -> bool:
-        return self.checkpoint.exists() or surviving_folder(self.model).exists()
+        return self.checkpoint.exists() or self.model.exists()
 
     def read_config(self) -> dict[str, Any]:
         """Return the settings in `config.yaml`, or nothing if there is no such file."""

@@ -225,9 +225,7 @@ def test_a_models_configuration_cannot_name_code(folder):
 
 def test_no_pickle_is_opened_and_no_inner_configuration_names_code(folder, monkeypatch):
     seen = []
-    monkeypatch.setattr(
-        "chartless.models.spans.encoders.stored.rebuild_encoder", lambda *given, **_: seen.extend(given)
-    )
+    monkeypatch.setattr("transformers.AutoConfig.for_model", lambda **given: seen.append(given))
     # A plain BERT would not reach transformers at all.
     edit(folder / "encoder.json", hidden_act="relu")
     edit(folder / "encoder.json", part={"_attn_implementation": "a/b", "inner": {"auto_map": {}, "size": 1}})

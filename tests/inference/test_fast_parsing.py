@@ -116,17 +116,16 @@ def test_the_default_is_picked_from_the_hardware(runs, monkeypatch, capabilities
     assert load(runs("GradientDecoding")).precision == "fp32"
 
 
-def test_without_the_kernels_parsing_falls_back_and_int8_is_refused(cli, runs, pcfg_runs, monkeypatch):
+def test_without_the_kernels_int8_falls_back_to_fp32_and_other_models_refuse_it(cli, runs, pcfg_runs, monkeypatch):
     for run, cause in ((runs("GradientDecoding"), "a span classifier"), (pcfg_runs(), "a BERT or RoBERTa")):
         result = cli("parse", run, "--precision", "int8", "--device", "cpu", stdin="owl")
         assert (result.status, f"int8 needs {cause}" in result.err) == (2, True)
     pickled, wanted = pickle.dumps(load(runs(), precision="int8")), load(runs(), precision="fp32").parse(SENTENCES)
     monkeypatch.setenv("CHARTLESS_KERNELS", "off")
-    monkeypatch.setattr("chartless.kernels.compiled.has_int8_product", lambda: False)
     moved = pickle.loads(pickled)
     assert (moved.precision, moved.parse(SENTENCES)) == ("fp32", wanted)
-    with pytest.raises(InputError, match="int8 needs a CPU, and either AVX2"):
-        load(runs(), precision="int8")
+    result = cli("parse", runs(), "--precision", "int8", "--device", "cpu", stdin="owl")
+    assert (result.status, "so the precision is fp32" in result.err) == (0, True)
 
 
 @pytest.mark.parametrize("limit", ["off", "AVX2", "avx512"])

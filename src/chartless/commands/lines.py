@@ -65,7 +65,12 @@ def with_progress(
     total: Callable[[], int | None] | None = None,
     size: Callable[[Item], int] = lambda item: 1,
 ) -> Iterator[Item]:
-    """Pass the items on, flush what the caller prints for each, and show on standard error how many are done."""
+    """Pass the items on, flush what the caller prints for each, and show on standard error how many are done.
+
+    Args:
+        total: Counts the units. It is called only if the bar is shown.
+        size: Gives the number of units in an item.
+    """
     from tqdm.contrib.logging import tqdm_logging_redirect
 
     shows = options.progress

@@ -45,7 +45,8 @@ class SpanChart:
         from matplotlib.figure import Figure
 
         count = len(self.tree.words)
-        check_drawable(count)
+        if count > MAX_DRAWN_WORDS:
+            raise InputError(f"the sentence has {count:,} words, and the limit for a heat map is {MAX_DRAWN_WORDS}")
         figure = Figure((count * _CELL + 1.4, (count + 1) * _CELL / 2 + 0.4))
         axes = figure.add_axes((0, 0, 1, 1), xlim=(0, count + 1.4 / _CELL), ylim=(-0.1, count + 1.1), aspect=0.5)
         axes.set_axis_off()
@@ -75,7 +76,9 @@ class SpanChart:
 
     def save(self, path: Source) -> None:
         """Write the heat map as PNG, SVG or PDF, by the file's suffix. Only SVG can show every script."""
-        picture = self._render(picture_format(path))
+        if (kind := Path(path).suffix.lower().removeprefix(".")) not in _FORMATS:
+            raise InputError(f"{path}: a heat map's name must end in .{', .'.join(_FORMATS)}")
+        picture = self._render(kind)
         with replacing_file(Path(path), shared=True) as file:
             file.write(picture)
 
@@ -91,18 +94,6 @@ class SpanChart:
 
     def _repr_svg_(self) -> str | None:
         return self._render("svg").decode() if len(self.tree.words) <= MAX_DRAWN_WORDS else None
-
-
-def picture_format(path: Source) -> str:
-    """Return the format that a heat map's file name asks for."""
-    if (kind := Path(path).suffix.lower().removeprefix(".")) not in _FORMATS:
-        raise InputError(f"{path}: a heat map's name must end in .{', .'.join(_FORMATS)}")
-    return kind
-
-
-def check_drawable(words: int) -> None:
-    if words > MAX_DRAWN_WORDS:
-        raise InputError(f"the sentence has {words:,} words, and the limit for a heat map is {MAX_DRAWN_WORDS}")
 
 
 def _diamond(start: int, end: int) -> list[tuple[float, float]]:

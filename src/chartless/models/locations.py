@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from chartless.errors import InputError, first_line
-from chartless.files import RUN_MODEL, Source, latest_file, surviving_folder
+from chartless.files import RUN_MODEL, Source, latest_file
 
 MANIFEST, ENCODER, TOKENIZER, LEXICONS = "chartless.json", "encoder.json", "tokenizer.json", "lexicons.json"
 WEIGHTS, CARD = "model.safetensors", "README.md"
@@ -30,7 +30,8 @@ def is_shipped(source: Source) -> bool:
 def locate(source: Source) -> Path:
     """Return a model's folder or a checkpoint's file. The user's own model wins over a shipped one of the same name."""
     path = Path(source).expanduser()
-    for folder in (surviving_folder(path), surviving_folder(path / RUN_MODEL)):
+    # Release 0.1.0 left a model under the name `.NAME.old` if it was killed while it replaced the folder.
+    for folder in (path, path / RUN_MODEL, path.parent / f".{path.name}.old", path / f".{RUN_MODEL}.old"):
         if latest_file(folder / MANIFEST).is_file():
             return folder
     if is_shipped(source):

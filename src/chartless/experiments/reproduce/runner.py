@@ -17,7 +17,6 @@ from chartless.experiments.reproduce.cells import Cell, SpeedRun
 from chartless.experiments.reproduce.records import Records, seeded
 from chartless.experiments.reproduce.speed_runs import time_models
 from chartless.experiments.summaries import is_finished, read_result
-from chartless.files import surviving_folder
 from chartless.inference.hardware import choose_device, describe_device
 from chartless.runs import Run
 
@@ -158,8 +157,8 @@ def _logging(wandb: str) -> list[str]:
 
 def _clear(run: Run) -> None:
     """Make a new run's folder. An attempt that ended before its first checkpoint may have left files in it."""
-    while (model := surviving_folder(run.model)).exists():
-        shutil.rmtree(model)
+    if run.model.exists():
+        shutil.rmtree(run.model)
     for file in (run.config, run.grammar, run.metrics, run.record):
         file.unlink(missing_ok=True)
     run.folder.mkdir(parents=True, exist_ok=True)

@@ -85,9 +85,9 @@ class EncoderModel(Model):
         if plain and (shape := BertShape.of(config)):
             return StoredBert(config, shape)
         # Importing `transformers` takes seconds, so only the encoders that need it pay for that.
-        from chartless.models.spans.encoders.stored import stored_encoder
+        from chartless.models.spans.encoders.hugging_face import rebuild_encoder
 
-        return stored_encoder(config, eager=eager)
+        return rebuild_encoder(config, eager=eager)
 
 
 def _pretrained_transformer(blueprint: Blueprint, words: Iterable[str]) -> tuple[Any, SubwordTokenizer]:

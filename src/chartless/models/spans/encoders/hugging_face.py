@@ -3,6 +3,7 @@
 import inspect
 import json
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 # The names under which different architectures' configurations hold their dropout rates.
 _DROPOUTS = ("hidden_dropout_prob", "dropout", "embedding_dropout", "mlp_dropout")
 _ATTENTION_DROPOUTS = ("attention_probs_dropout_prob", "attention_dropout")
+_NAMES_CODE = re.compile(r"^_|(_implementation|_implementation_internal|auto_map)$")
 _LISTS_BY_LAYER = ("layer_types", "attention_window")
 
 
@@ -195,19 +197,25 @@ def _check_behaviour(transformer: Any, tokenizer: SubwordTokenizer) -> None:
 
 
 def rebuild_encoder(description: dict[str, Any], *, eager: bool) -> HuggingFaceEncoder:
-    """Return an encoder of the described shape, for the caller to fill with weights. It needs no network."""
+    """Return the described encoder, for the caller to fill with weights. Nothing is fetched or imported by name."""
+    kind = description.get("model_type")
+    if kind not in transformers.CONFIG_MAPPING:
+        raise InputError(f"its encoder is a {kind!r}, which transformers {transformers.__version__} does not know")
+    # A composite model builds its parts from whatever its configuration names, even from the Hub. No text encoder is
+    # composite, so refuse them all.
+    is_composite = transformers.AutoConfig in transformers.CONFIG_MAPPING[kind].sub_configs.values()
+    if is_composite or str(kind).startswith("timm"):
+        raise InputError(f"its encoder is a {kind!r}, which is no text encoder")
     # transformers 5 moved this function.
     with getattr(transformers.modeling_utils, "init", transformers.modeling_utils).no_init_weights():
         return HuggingFaceEncoder(_untrained(transformers.AutoConfig.for_model(**_without_code(description)), eager))
 
 
-def _without_code(description: dict[str, Any]) -> dict[str, Any]:
-    """Drop private keys, and those by which a configuration could make transformers fetch or run code."""
-    return {
-        key: value
-        for key, value in description.items()
-        if not key.startswith("_") and not key.endswith("_implementation") and key != "auto_map"
-    }
+def _without_code(value: Any) -> Any:
+    """Drop at every depth the private keys, and those by which transformers could be made to fetch or run code."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_code(inner) for key, inner in value.items() if not _NAMES_CODE.search(str(key))}
 
 
 def adjust_config(config: Any, options: EncoderOptions) -> None:
