@@ -130,7 +130,7 @@ class HuggingFaceEncoder(Encoder):
             self.transformer.set_attn_implementation("sdpa")
 
     def describe(self) -> dict[str, Any]:
-        return _without_code(json.loads(self.transformer.config.to_json_string(use_diff=False)))
+        return dict(_without_code(json.loads(self.transformer.config.to_json_string(use_diff=False))))
 
 
 def _is_stock(module: nn.Module) -> bool:
