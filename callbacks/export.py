@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer
-from pytorch_lightning.callbacks import WeightAveraging
+from pytorch_lightning.callbacks import EarlyStopping, WeightAveraging
 
 from chartless.callbacks.locking import SoleWriter
 from chartless.distributed import failing_together
+from chartless.errors import InputError
+from chartless.lightning_modules.optimization import Schedule
 from chartless.lightning_modules.trainers import callbacks_of, is_ending, is_validating_in_fit
 from chartless.models.locations import MANIFEST
 from chartless.models.storage import check_replaceable, save_model
@@ -41,16 +43,30 @@ class ModelExport(SoleWriter):
         self.position: dict[str, int] = {}
         self._every_n_epochs: int | None = None
 
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        if stage == "fit" and not pl_module.is_trained:
+            # This callback may have served another module before.
+            self.best, self.scores = -math.inf, {}
+
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         with failing_together(trainer.world_size):
             if trainer.is_global_zero:
                 check_replaceable(self.folder)
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        digest = hashlib.sha256("".join(map(str, pl_module.data_info.dev_trees())).encode()).hexdigest()
+        dev = "".join(map(str, pl_module.data_info.dev_trees()))
+        digest = hashlib.sha256(dev.encode()).hexdigest()
         if self.best > -math.inf and digest != self._dev_digest:
+            if not dev:
+                raise InputError("this run chose its model on a dev split, and now has none; give that split again")
             logger.warning("the dev trees have changed, so the best score so far no longer counts")
             self.best, self.scores = -math.inf, {}
+            for stopping in callbacks_of(trainer, EarlyStopping):
+                stopping.wait_count = 0
+                stopping.best_score.fill_(math.inf if stopping.mode == "min" else -math.inf)
+            if isinstance(schedule := pl_module.lr_schedulers(), Schedule):
+                schedule.best = -math.inf
         self._dev_digest, self._every_n_epochs = digest, trainer.check_val_every_n_epoch
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
@@ -59,7 +75,8 @@ class ModelExport(SoleWriter):
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         # Have the last weights validated. Lightning does so for `should_stop`, but only in an epoch that validates.
         if is_ending(trainer):
-            trainer.should_stop, trainer.check_val_every_n_epoch = True, self._every_n_epochs and 1
+            trainer.should_stop = True
+            trainer.check_val_every_n_epoch = None if self._every_n_epochs is None else 1
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         trainer.check_val_every_n_epoch = self._every_n_epochs

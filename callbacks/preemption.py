@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
+import torch.distributed as dist
 from pytorch_lightning import Callback, Trainer
 
 from chartless.callbacks.checkpoint import LastCheckpoint
@@ -42,23 +44,28 @@ class Preemption(Callback):
         self.checkpoint, self.minutes = checkpoint, minutes
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._saved_at = time.monotonic()
-        pl_module.votes, pl_module.agreed = dict.fromkeys(("save", "SIGTERM", "SIGUSR1"), False), frozenset()
-        handle_signals(lambda number, _: pl_module.votes.update({signal.Signals(number).name: True}))
+        self._saved_at, self._signals = time.monotonic(), set[int]()
+        handle_signals(lambda number, _: self._signals.add(number))
+        # The ranks agree through the CPU, so that no step waits for its GPU.
+        self._group = dist.new_group(backend="gloo") if trainer.world_size > 1 else None
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        # The last optimiser step has told every rank the votes. Since then it has been logged, and validated if due.
-        agreed, pl_module.agreed = pl_module.agreed, frozenset()
-        if agreed and self.checkpoint is not None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        # As an optimiser step begins, the last one has been logged, and validated if that was due.
+        if batch_idx % trainer.accumulate_grad_batches:
+            return
+        is_late = self.minutes is not None and time.monotonic() - self._saved_at >= 60 * self.minutes
+        votes = torch.tensor([is_late, len(self._signals), len(self._signals - {signal.SIGTERM})])
+        if self._group is not None:
+            dist.all_reduce(votes, group=self._group)
+        saves, stops, requeues = map(bool, votes.tolist())
+        if (saves or stops) and self.checkpoint is not None:
             self.checkpoint.save(trainer)
             self._saved_at = time.monotonic()
-        if agreed - {"save"}:
+        if stops:
             advice = ", which is saved; go on with --resume" if self.checkpoint else ""
             logger.warning("a signal stopped training after step %d%s", trainer.global_step, advice)
             # If another rank failed, SLURM could end the job before rank 0 has requeued it.
-            requeues = "SIGUSR1" in agreed
             raise SystemExit(0) if requeues and not trainer.is_global_zero else Stopped(requeues=requeues)
-        pl_module.votes["save"] = self.minutes is not None and time.monotonic() - self._saved_at >= 60 * self.minutes
 
     def on_validation_start(self, trainer: Trainer, pl_module: Any) -> None:
         if not is_fitting(trainer):

@@ -46,10 +46,12 @@ class RunFiles(Callback):
             self._write(trainer, finished=False, with_config=False)
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
-        # A fit of no steps exports a model without ever starting to train.
-        self._write(trainer, finished=True, with_config=not self.run.config.exists())
+        # A fit of no steps never starts to train. With a lower limit than the run's config has, it finishes nothing.
+        is_new = not self.run.config.exists()
+        is_recorded = is_new or not trainer.is_global_zero or self.run.config.read_bytes() == self.config.encode()
+        self._write(trainer, finished=is_recorded or self.record.finished, with_config=is_new)
 
-    def _write(self, trainer: Trainer, *, finished: bool, with_config: bool) -> None:
+    def _write(self, trainer: Trainer, *, finished: bool | None, with_config: bool) -> None:
         self.record.model, self.record.finished = self.export.position or self.record.model, finished
         self.record.parameters = sum(weight.numel() for weight in trainer.lightning_module.parameters())
         with failing_together(trainer.world_size):

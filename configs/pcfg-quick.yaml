@@ -13,7 +13,8 @@ model:
       length_embeddings: 32
       neighbours: true
     optimizer:
-      lr: 6.0e-3
+      algorithm: muon
+      lr: 7.0e-3
       schedule: linear
       warmup_steps: 50
 data:
@@ -22,8 +23,9 @@ data:
     binary_rules: 100
     grammar_seed: 0
     train_size: 150000
+    batch_tokens: 1280
 trainer:
-  max_steps: 4500
+  max_steps: 2200
   # A slow machine takes fewer steps: the learning rate falls to 0 by this time limit.
   max_time: "00:00:03:30"
   max_epochs: -1

@@ -45,6 +45,7 @@ class TreeDataModule(LightningDataModule):
             raise InputError("batch_tokens and eval_batch_tokens must be positive, and num_workers 0 or more")
         self.predict, self.encoding, self.num_workers = predict, encoding, num_workers
         self.batch_tokens, self.eval_batch_tokens = batch_tokens, eval_batch_tokens
+        self.save_hyperparameters("batch_tokens")
         self.prepare_data_per_node = False
         self.start, self.unparsable_lines = (0, 0), 0
         self.collator: Any = RawCollator()

@@ -33,10 +33,15 @@ class RankSampler(DistributedSampler[Any]):
         return self.data.describe()
 
     def connect(self, model: Any, trainer: Any, start: tuple[int, int]) -> None:
-        """Plan the batches again, for a loader that was made before its model and handed to a Trainer by itself."""
+        """Serve a loader that was made before its model and handed to a Trainer by itself."""
         self.data.connect(model, trainer, start)
         self.epoch = start[0]
-        vars(self.batches).update(vars(self.plan()))
+        self.plan_again()
+
+    def plan_again(self) -> None:
+        # A DataLoader cannot change its dataset, so change that in place.
+        new = self.plan()
+        self.batches.count, self.batches.make = new.count, new.make
 
     def __len__(self) -> int:
         # Every rank gets as many training batches as the others, or DDP would hang. A few repeat to make that so.
@@ -51,14 +56,14 @@ class RankSampler(DistributedSampler[Any]):
 class BatchLoader(DataLoader[Any]):
     """A loader of whole batches. Checkpoints store its datamodule's state, even if the Trainer has only the loader."""
 
-    sampler: RankSampler
-
     def state_dict(self) -> dict[str, Any]:
-        return self.sampler.data.state_dict()
+        # For `overfit_batches`, Lightning replaces the sampler.
+        return self.sampler.data.state_dict() if isinstance(self.sampler, RankSampler) else {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.sampler.data.load_state_dict(state)
-        vars(self.sampler.batches).update(vars(self.sampler.plan()))
+        if state and isinstance(self.sampler, RankSampler):
+            self.sampler.data.load_state_dict(state)
+            self.sampler.plan_again()
 
 
 def loader_of(sampler: RankSampler, workers: int) -> BatchLoader:

@@ -73,6 +73,8 @@ def as_treebank(entry: Treebank | Mapping[str, Any] | str) -> Treebank:
         if unknown := entry.keys() - {field.name for field in fields(Treebank)}:
             raise InputError(f"an entry of data.treebanks has the unknown key {min(unknown)!r}")
         entry = Treebank(**entry)
+    elif not isinstance(entry, Treebank | str | os.PathLike):
+        raise InputError("give trees in memory to data.treebanks as Treebank(train=trees, label=NAME)")
     elif not isinstance(entry, Treebank):
         text = str(entry)
         if text in get_args(CorpusName):

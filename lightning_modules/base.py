@@ -3,8 +3,8 @@
 import logging
 import math
 import random
-import time
 from abc import ABCMeta, abstractmethod
+from collections import Counter
 from dataclasses import replace
 from functools import wraps
 from statistics import fmean
@@ -20,7 +20,7 @@ from torchmetrics import MeanMetric
 from chartless.distributed import SharedError, summed
 from chartless.errors import InputError
 from chartless.lightning_modules.model_module import ModelModule
-from chartless.lightning_modules.optimization import Schedule, new_optimizer, tf32_products
+from chartless.lightning_modules.optimization import Schedule, new_optimizer, observe_validation, tf32_products
 from chartless.lightning_modules.trainers import callbacks_of, is_fitting, is_validating_in_fit, share_of_time_left
 from chartless.metrics import SpanF1
 from chartless.metrics.bonus_search import BONUSES, BonusSearch, best_bonus
@@ -50,8 +50,6 @@ class ParserModule(ModelModule, metaclass=ABCMeta):
         monitor: The logged metric that chooses the best model. `mode` says whether its `max` or its `min` is best.
         allow_tf32: Whether training steps may multiply fp32 matrices in TF32 on a CUDA GPU. If `None`, they may
             unless the trainer's precision is `32-true`. Evaluation never uses TF32.
-        votes: Flags that a callback may raise on any rank, such as "a signal has come". Each optimiser step sets
-            `agreed` to the names of those that some rank has raised, at no extra cost in communication.
     """
 
     # Abstract, also because jsonargparse would hand a concrete base class's arguments to any `--model` as `None`.
@@ -59,8 +57,12 @@ class ParserModule(ModelModule, metaclass=ABCMeta):
     monitor: ClassVar[str] = "val_f1"
     mode: ClassVar[Literal["min", "max"]] = "max"
     allow_tf32: bool | None = None
-    votes: dict[str, bool] = {}  # noqa: RUF012
-    agreed: frozenset[str] = frozenset()
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        # This rank's sums over the batches of one optimiser step, and the metrics of each loader in an evaluation.
+        self._step: Any = Counter()
+        self._metrics: dict[int, Metrics] = {}
 
     # The loss
 
@@ -105,8 +107,8 @@ class ParserModule(ModelModule, metaclass=ABCMeta):
             torch.manual_seed(random.Random(f"{torch.initial_seed()} {self.global_rank}").getrandbits(63))
 
     def on_train_start(self) -> None:
-        self._step_batches: list[tuple[Any, ...]] = []
-        self._clock = time.monotonic()
+        self._step.clear()
+        self.totals.restart_clock()
 
     # Lightning warns whenever a module that overrides this hook meets a datamodule. `wraps` hides the override.
     @wraps(LightningModule.on_before_batch_transfer)
@@ -115,44 +117,39 @@ class ParserModule(ModelModule, metaclass=ABCMeta):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
         """Return the loss, weighted so that DDP and gradient accumulation give the gradients of one large batch."""
-        accumulated = self.trainer.accumulate_grad_batches
-        if batch_idx % accumulated == 0:
-            self._step_batches = []
         align_logged_step(self.trainer)
         with tf32_products(self):
             loss = self.training_loss(batch)
         weight, words = self.loss_weight(batch), sum(map(len, batch.sentences))
-        self._step_batches.append((loss.detach().float() * weight, weight, len(batch.sentences), words))
+        self._step.update(
+            loss=loss.detach().float() * weight, weight=weight, sentences=len(batch.sentences), words=words
+        )
+
+        accumulated = self.trainer.accumulate_grad_batches
         if (batch_idx + 1) % accumulated and not self.trainer.is_last_batch:
             return loss * (weight / _GUESSED_WEIGHT)
-
-        # DDP will average over the ranks, and Lightning divides by the number of accumulated batches. Undo both.
+        # The step's weight is now known. DDP will average over the ranks, and Lightning over the batches, so undo both.
         divisor = self._sum_up_step() / (self.trainer.world_size * accumulated)
-        if len(self._step_batches) > 1:
+        if batch_idx % accumulated:
             for gradient in self._gradients():
                 gradient *= _GUESSED_WEIGHT / divisor
         return loss * (weight / divisor)
 
     def _sum_up_step(self) -> float:
         """Sum the optimiser step's batches over all ranks, check and log its loss, and return its total weight."""
-        own_loss, *counts = (sum(each[1:], each[0]) for each in zip(*self._step_batches, strict=True))
         # All ranks follow rank 0's clock, so that they keep the same learning rate.
-        clock = share_of_time_left(self.trainer) * self.trainer.is_global_zero
-        own = [*counts, clock, *map(float, self.votes.values())]
-        loss, weight, sentences, words, time_left, *votes = summed(own_loss, own, self.trainer.world_size)
-        if not math.isfinite(loss):
+        clock = {"time_left": share_of_time_left(self.trainer) if self.trainer.is_global_zero else 0}
+        step, self._step = summed({**self._step, **clock}, self.trainer.world_size), Counter()
+        if not math.isfinite(loss := step["loss"] / step["weight"]):
             raise SharedError(f"the loss is {loss} at step {self.global_step}; {_REMEDY}")
-        self.agreed = frozenset(name for name, count in zip(self.votes, votes, strict=True) if count)
         if isinstance(schedule := self.lr_schedulers(), Schedule):
-            schedule.time_left = time_left
-
-        started, self._clock = self._clock, time.monotonic()
-        self.totals.add(sentences, words, self._clock - started)
+            schedule.time_left = step["time_left"]
+        self.totals.add(step["sentences"], step["words"])
         rate = self.trainer.optimizers[0].param_groups[0]["lr"]
-        for name, value in {"train_loss": loss / weight, "lr": rate, **self.totals.metrics()}.items():
+        for name, value in {"train_loss": loss, "lr": rate, **self.totals.metrics()}.items():
             # Log CPU tensors: Lightning would copy a plain number to the GPU, and then wait to read it back.
             self.log(name, torch.tensor(float(value)), prog_bar=name == "train_loss", batch_size=1)
-        return weight
+        return step["weight"]
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         with tf32_products(self):
@@ -221,12 +218,11 @@ class ParserModule(ModelModule, metaclass=ABCMeta):
     # Validation, testing and prediction
 
     def on_validation_epoch_start(self) -> None:
-        self._metrics: dict[int, Metrics] = {}
         if is_fitting(self.trainer):
             self._check_weights()
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        if dataloader_idx not in self._metrics:
+        if batch_idx == 0:
             self._metrics[dataloader_idx] = {name: each.to(self.device) for name, each in self.new_metrics().items()}
         self.update_metrics(self._metrics[dataloader_idx], batch)
 
@@ -234,19 +230,16 @@ class ParserModule(ModelModule, metaclass=ABCMeta):
         self._log_metrics("val", self.data_info.dev_names, len(self.trainer.num_val_batches))
         if is_validating_in_fit(self.trainer):
             self.log_dict(self.totals.metrics(), sync_dist=True, reduce_fx="max")
-            if isinstance(schedule := self.lr_schedulers(), Schedule) and (score := self.dev_score()) is not None:
-                schedule.observe(score)
+            if (score := self.dev_score()) is not None:
+                observe_validation(self, score)
 
     def on_validation_end(self) -> None:
-        self._clock = time.monotonic()
+        self.totals.restart_clock()
 
     def dev_score(self) -> float | None:
         """Return the latest value of `monitor`, negated if lower is better, or `None` if it has not been logged."""
         value = self.trainer.callback_metrics.get(self.monitor)
         return None if value is None else float(value if self.mode == "max" else -value)
-
-    def on_test_epoch_start(self) -> None:
-        self._metrics = {}
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         ParserModule.validation_step(self, batch, batch_idx, dataloader_idx)
@@ -259,6 +252,7 @@ class ParserModule(ModelModule, metaclass=ABCMeta):
         if len(names) != loaders:
             names = [f"{prefix}_{number}" for number in range(loaders)] if loaders > 1 else [prefix]
         sets = {names[number]: self.compute_metrics(metrics) for number, metrics in self._metrics.items()}
+        self._metrics = {}
         keys = [key for key in next(iter(sets.values()), ()) if all(key in each for each in sets.values())]
         means = {key: (sum if key == "sentences" else fmean)(each[key] for each in sets.values()) for key in keys}
         for name, scores in ({prefix: means} | sets).items():

@@ -8,7 +8,9 @@ from typing import Any
 from pytorch_lightning import LightningDataModule, LightningModule, Trainer
 from pytorch_lightning.utilities import CombinedLoader
 from pytorch_lightning.utilities.model_helpers import is_overridden
+from torch.utils.data import default_collate
 
+from chartless.errors import InputError
 from chartless.models import Ability, Model
 from chartless.models.handover import DataInfo, DataSource, RawBatch
 from chartless.pcfg.grammar import Grammar
@@ -19,7 +21,9 @@ from chartless.trees.tree import Tree
 def trainer_data_info(trainer: Trainer | None) -> DataInfo:
     """Describe the data of the trainer's current call. In `fit`, that is both the training and the dev data."""
     infos = [data_info(each) for each in (given_data(trainer) if trainer else ())] or [DataInfo()]
-    return replace(infos[0], dev_trees=infos[-1].dev_trees, dev_names=infos[-1].dev_names)
+    first, last = infos[0], infos[-1]
+    params = first.params if last.params == DataInfo.params else last.params
+    return replace(first, dev_trees=last.dev_trees, dev_names=last.dev_names, params=params)
 
 
 def data_info(data: Any) -> DataInfo:
@@ -44,6 +48,10 @@ def connect_trainer(trainer: Trainer, model: Model, start: tuple[int, int]) -> N
         model.use_grammar(grammar)
     elif grammar:
         model.check_grammar(grammar)
+    if any(getattr(each, "collate_fn", None) is default_collate for each in loaders_in(given_data(trainer))):
+        raise InputError(
+            "torch's default collate_fn would transpose the sentences; give the DataLoader collate_fn=list"
+        )
     connect(given_data(trainer), model, trainer, start)
 
 

@@ -16,8 +16,8 @@ from chartless.lightning_modules.optimization import OptimizerOptions
 from chartless.lightning_modules.options import as_options, plain, set_dropout, with_shape_of
 from chartless.lightning_modules.trainers import attached_trainer, is_fitting, refuse_sharding
 from chartless.metrics.totals import Totals
-from chartless.models import FAMILIES, Ability, Blueprint, Model
-from chartless.models.descriptions import described_model
+from chartless.models import Ability, Blueprint, Model
+from chartless.models.descriptions import check_rebuildable, described_model
 from chartless.models.extension import extended
 from chartless.models.handover import DataInfo
 from chartless.models.loading import CHECKPOINT_KEY
@@ -74,7 +74,7 @@ class ModelModule(LightningModule):
             check_choice("decoder", decoder, Decoder)
         if kinds := getattr(self.network_type, "option_types", None):
             network_options = {name: as_options(kind, network_options[name]) for name, kind in kinds.items()}
-        options_type: type = TransformerOptions if self.encoder_type else EncoderOptions
+        options_type: type = self.encoder_type.options_type if self.encoder_type else EncoderOptions
         self.encoder_options: Any = encoder and as_options(options_type, encoder)
         self.optimizer_options: Any = optimizer and as_options(OptimizerOptions, optimizer)
         self.network_options, self.decoder = network_options, decoder
@@ -194,10 +194,9 @@ class ModelModule(LightningModule):
     def adopt(self, model: Any) -> None:
         """Use this model as it is, in place of one built from the data."""
         if not self.accepts(model):
-            raise InputError(f"{type(self).__name__} cannot use this model of the {model.family} family")
-        if type(model.network) is not FAMILIES[model.family].network_type:
-            name = type(model.network).__name__
-            raise InputError(f"{name} would be saved as another class, {model.family!r}; give it a family of its own")
+            kind = f"the {model.family} family, with {type(getattr(model.network, 'encoder', model.network)).__name__}"
+            raise InputError(f"{type(self).__name__} cannot use this model of {kind}")
+        check_rebuildable(model)
         self._model = model
         self.network: Any = model.network
         if self.decoder and model.can(Ability.SCORE_SPANS):
@@ -257,7 +256,7 @@ class ModelModule(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint |= {CHECKPOINT_KEY: self.model.describe(), "hyper_parameters": plain(self.hparams)}
-        checkpoint |= {resuming.GIVEN_OPTIONS: self._given_options, resuming.TORCH_CLASSES: self.torch_classes}
+        checkpoint |= {resuming.GIVEN_OPTIONS: self._given_options, resuming.TORCH_CLASSES: resuming.names(self)}
         checkpoint[resuming.TOTALS] = asdict(self.totals)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """The optimiser, and the three learning-rate schedules of Khalighinejad et al. (Table 14) with a quadratic one."""
 
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -76,14 +77,15 @@ def new_optimizer(module: Any) -> dict[str, Any]:
     else:
         # With a fused optimiser, Lightning's mixed precision refuses to clip gradients.
         fused = trainer.precision == "32-true" and module.device.type in ("cpu", "cuda")
-        optimizer = built_in_optimizer(module.network, options, fused=fused)
+        optimizer = built_in_optimizer(module, getattr(module.network, "encoder", module.network), options, fused=fused)
     if "lr_scheduler" in own:
         scheduler = _instantiate(optimizer, own["lr_scheduler"])
-        config = {"scheduler": scheduler, "interval": "epoch"}
-        if isinstance(scheduler, lr_scheduler.OneCycleLR | lr_scheduler.CyclicLR):
-            config["interval"] = "step"
-        elif isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
-            config |= {"monitor": scheduler.monitor, "frequency": trainer.check_val_every_n_epoch or 1}  # type: ignore[attr-defined]
+        # A scheduler counts what the trainer's limit counts.
+        by_step = trainer.max_steps >= 0 or isinstance(scheduler, lr_scheduler.OneCycleLR | lr_scheduler.CyclicLR)
+        config = {"scheduler": scheduler, "interval": "step" if by_step else "epoch"}
+        if isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
+            # `observe_validation` steps this one, because validations need not come at the ends of epochs.
+            config |= {"monitor": module.monitor, "frequency": sys.maxsize}
         return {"optimizer": optimizer, "lr_scheduler": config}
     if own:
         return {"optimizer": optimizer}
@@ -91,6 +93,14 @@ def new_optimizer(module: Any) -> dict[str, Any]:
     steps = trainer.estimated_stepping_batches if options.falls_to_zero else 0
     schedule = Schedule(optimizer, options, steps, timed=time_limit(trainer) is not None)
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def observe_validation(module: Any, score: float) -> None:
+    """Tell the scheduler that `new_optimizer` made of a validation. A higher `score` is better."""
+    if isinstance(scheduler := module.lr_schedulers(), Schedule):
+        scheduler.observe(score)
+    elif "lr_scheduler" in module.torch_classes and isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
+        scheduler.step(float(module.trainer.callback_metrics[getattr(scheduler, "monitor", module.monitor)]))
 
 
 def _instantiate(first: Any, named: dict[str, Any]) -> Any:
@@ -107,9 +117,9 @@ def _keep_settings(optimizer: Optimizer, state: dict[str, Any]) -> None:
     state["param_groups"] = [now | {"params": stored["params"]} for now, stored in groups]
 
 
-def built_in_optimizer(network: nn.Module, options: OptimizerOptions, *, fused: bool) -> Optimizer:
+def built_in_optimizer(network: nn.Module, encoder: nn.Module, options: OptimizerOptions, *, fused: bool) -> Optimizer:
     """Return AdamW or Muon over the trainable weights, with `lr` for the encoder and `head_lr` for the rest."""
-    in_encoder = set(getattr(network, "encoder", network).parameters())
+    in_encoder = set(encoder.parameters())
     roles = weight_roles(network) if options.algorithm == "muon" else {}
     # Group the weights by role, even if the rates are equal, so that a checkpoint loads whatever the rates are.
     members: dict[tuple[bool, bool, str | None], list[nn.Parameter]] = {}
@@ -146,7 +156,7 @@ class Schedule(lr_scheduler.LRScheduler):
         self.time_left = 1.0
         self._options = options
         self._scale = 1.0
-        self._best = -math.inf
+        self.best = -math.inf
         self._stalled = 0
         super().__init__(optimizer)
 
@@ -166,8 +176,8 @@ class Schedule(lr_scheduler.LRScheduler):
         """Take note of a validation score; higher is better."""
         if self._options.schedule != "plateau" or self.last_epoch < self._options.warmup_steps:
             return
-        self._stalled = 0 if score > self._best else self._stalled + 1
-        self._best = max(self._best, score)
+        self._stalled = 0 if score > self.best else self._stalled + 1
+        self.best = max(self.best, score)
         if self._stalled > self._options.plateau_patience:
             self._scale *= self._options.plateau_factor
             self._stalled = 0
@@ -175,11 +185,11 @@ class Schedule(lr_scheduler.LRScheduler):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the progress but not the options, so that a resumed run can be given more steps."""
-        return {"step": self.last_epoch, "scale": self._scale, "best": self._best, "stalled": self._stalled}
+        return {"step": self.last_epoch, "scale": self._scale, "best": self.best, "stalled": self._stalled}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.last_epoch, self._scale = state_dict["step"], state_dict["scale"]
-        self._best, self._stalled = state_dict["best"], state_dict["stalled"]
+        self.best, self._stalled = state_dict["best"], state_dict["stalled"]
         self._apply()
 
     def _apply(self) -> None:

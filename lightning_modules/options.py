@@ -2,9 +2,13 @@
 
 import inspect
 import logging
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, is_dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
+
+import numpy as np
 
 from chartless.models import Model
 from chartless.models.spans.encoders.hugging_face import (
@@ -21,20 +25,28 @@ Options = TypeVar("Options")
 
 
 def as_options(kind: type[Options], value: Any) -> Options:
-    """Accept the options themselves, or the dictionary that a checkpoint holds."""
-    return cast(Options, value) if is_dataclass(value) else kind(**value)
+    """Accept the options themselves, or the dictionary that a checkpoint holds. NumPy's numbers become Python's."""
+    kind, fields = (type(value), vars(value)) if is_dataclass(value) else (kind, value)
+    return kind(**{name: each.item() if isinstance(each, np.generic) else each for name, each in fields.items()})
 
 
 def plain(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options with dictionaries for dataclasses, and without objects that `weights_only` cannot load."""
-    values = {name: asdict(each) if is_dataclass(type(each)) else each for name, each in options.items()}
-    return {name: value for name, value in values.items() if _is_plain(value)}
+    """Return the options in the types that `weights_only` loads, and without those that have no such form."""
+    found = {}
+    for name, value in options.items():
+        with suppress(TypeError):
+            found[name] = _plain(value)
+    return found
 
 
-def _is_plain(value: Any) -> bool:
-    if type(value) in (dict, list, tuple):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return value is None or type(value) in (str, int, float, bool)
+def _plain(value: Any) -> Any:
+    if is_dataclass(type(value)) or isinstance(value, dict):
+        return plain(value if isinstance(value, dict) else asdict(value))
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    if isinstance(value, np.generic):
+        return value.item()
+    return value if value is None or type(value) in (str, int, float, bool) else os.fspath(value)
 
 
 def with_shape_of(model: Model, options: Mapping[str, Any], module_type: type) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Going on from a checkpoint: which settings may change, and at which batch training continues."""
 
+import json
 from typing import Any
 
 from chartless.errors import InputError
@@ -11,6 +12,11 @@ GIVEN_OPTIONS, TORCH_CLASSES, TOTALS = "chartless_overruled_options", "chartless
 _ADJUSTABLE = {"optimizer", "teacher", "gold_weight", "search", "search_in_fit"}
 
 
+def names(module: Any) -> str:
+    """Return the module's `torch_classes` as text, in which a function stands as its name."""
+    return json.dumps(module.torch_classes, default=lambda function: function.__qualname__, sort_keys=True)
+
+
 def check_resumable(module: Any, checkpoint: dict[str, Any]) -> None:
     """Refuse settings that the checkpoint would silently override, and data that its model cannot learn."""
     if 0 <= module.trainer.max_steps < checkpoint["global_step"]:
@@ -19,7 +25,7 @@ def check_resumable(module: Any, checkpoint: dict[str, Any]) -> None:
             f"trainer.max_steps is {module.trainer.max_steps}. Steps count on from the checkpoint's, so raise "
             "max_steps; or start a new optimiser from its weights, with --init or from_pretrained"
         )
-    if module.torch_classes != checkpoint.get(TORCH_CLASSES, {}):
+    if names(module) != checkpoint.get(TORCH_CLASSES, "{}"):
         raise InputError("--optimizer and --lr_scheduler cannot be changed on a resume; start a new run with --init")
     # A scheduler of torch's keeps its rates in its state, so with one the optimiser's options are fixed too.
     adjustable = _ADJUSTABLE - {"optimizer"} if module.torch_classes else _ADJUSTABLE
@@ -28,7 +34,8 @@ def check_resumable(module: Any, checkpoint: dict[str, Any]) -> None:
     now, given = flattened(plain(module.hparams)), flattened(checkpoint.get(GIVEN_OPTIONS, {}))
     for name, value in stored.items():
         is_fixed = name.partition(".")[0] not in adjustable or name == "optimizer.algorithm"
-        if is_fixed and not name.startswith("_") and now.get(name, value) not in (value, given.get(name, value)):
+        is_changed = name in now and now[name] != value and now[name] != given.get(name, value)
+        if is_fixed and is_changed:
             raise InputError(f"model.{name} is {value} in the checkpoint, and cannot be changed")
 
     if module.needs_every_label and not (info := module.data_info).grammar:

@@ -1,13 +1,12 @@
 """Communication between the ranks of a distributed job. All ranks must make the same calls in the same order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
 
 from chartless.errors import InputError
 
@@ -26,16 +25,17 @@ def gathered(value: Value, ranks: int, group: dist.ProcessGroup | None = None) -
     return values
 
 
-def summed(loss: Tensor, numbers: Sequence[float], ranks: int) -> list[float]:
-    """Return `[loss, *numbers]`, each summed over the ranks, with one all-reduce and one GPU synchronisation.
+def summed(values: dict[str, Any], ranks: int) -> dict[str, float]:
+    """Return the values summed over the ranks, with one all-reduce and one GPU synchronisation.
 
-    Lightning's `strategy.reduce` would add a barrier to every training step.
+    The first value is a scalar on the device, and the rest are numbers. Lightning's `reduce` would add a barrier.
     """
+    first, *numbers = values.values()
     if ranks == 1:
-        return [loss.item(), *numbers]
-    values = torch.cat([loss[None], torch.tensor(numbers).to(loss.device, non_blocking=loss.is_cuda)])
-    dist.all_reduce(values)
-    return values.tolist()
+        return dict(zip(values, [first.item(), *numbers], strict=True))
+    sums = torch.cat([first[None], torch.tensor(numbers).to(first.device, non_blocking=first.is_cuda)])
+    dist.all_reduce(sums)
+    return dict(zip(values, sums.tolist(), strict=True))
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 import importlib
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from itertools import count
 from pathlib import Path
 
 from chartless.errors import InputError, first_line
@@ -25,6 +26,18 @@ def import_user_modules(names: Sequence[str]) -> None:
             raise InputError(f"cannot import {name}: no such file")
         elif (found := _import(file.stem, file.parent, name)) is None or not file.samefile(found):
             raise InputError(f"cannot import {name}: Python already has a module {file.stem!r}; rename the file")
+
+
+def stored_name(kind: type, taken: Container[str]) -> str:
+    """Return the name under which saved models record a user's class, such as `looped:LoopedEncoder`.
+
+    A script's classes get the name that they will have once it is imported. A function may make many classes of one
+    name, so those that are `taken` are numbered.
+    """
+    script = getattr(sys.modules.get(kind.__module__), "__file__", None) if "main__" in kind.__module__ else None
+    name = f"{Path(script).stem if script else kind.__module__.rpartition('.')[2]}:{kind.__qualname__}"
+    numbered = (name if number == 1 else f"{name}#{number}" for number in count(1))
+    return next(each for each in numbered if each not in taken) if "<locals>" in name else name
 
 
 def _import(module: str, folder: Path, given: str) -> str | None:

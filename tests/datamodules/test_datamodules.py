@@ -145,6 +145,10 @@ def test_no_dev_or_test_file_is_trained_on_unless_one_path_names_both(tmp_path, 
     assert len(TreebankDataModule(**options).table("train")) == count
 
 
+def test_a_test_file_beside_the_dev_file_is_not_trained_on(toy):
+    assert len(TreebankDataModule(train=str(toy), dev=str(toy / "dev.trees")).table("train")) == 60
+
+
 def test_sentences_that_also_occur_in_training_are_counted(caplog):
     trees = trees_of(FEW_TREES)
     TreebankDataModule(train=trees[:3], dev=trees[1:], test=trees[2:4]).setup("fit")

@@ -5,6 +5,7 @@ import importlib
 import json
 import re
 import sys
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -43,7 +44,7 @@ def fit(cli, toy, pcfg, tmp_path, monkeypatch):
 
 def forget():
     """Make the page's classes as unknown as in a new process."""
-    FAMILIES.pop("RecurrentNetwork", None)
+    FAMILIES.pop("recurrent:RecurrentNetwork", None)
     transformer._VARIANTS.pop("looped:LoopedEncoder", None)
     for name in FILES:
         sys.modules.pop(name, None)
@@ -110,6 +111,29 @@ def test_a_network_never_has_its_parents_family(monkeypatch, tmp_path):
     assert type(load_model(tmp_path).network) is Negated
     with pytest.raises(chartless.InputError, match="the family 'span' is chartless's own"):
         type("Copy", (Negated,), {"family": "span"})
+
+
+def test_variants_from_one_function_and_with_their_own_settings_each_load_as_themselves(tmp_path):
+    @dataclass(frozen=True, kw_only=True)
+    class Options(TransformerOptions):
+        scale: float = 1.0
+
+    def variant(sign):
+        class Scaled(SharedEncoder):
+            options_type = Options
+
+            def run_layers(self, embeddings, layers):
+                yield layers[0](sign * self.options.scale * embeddings)
+
+        return type("Own", (SharedLayers,), {"encoder_type": Scaled})(encoder=Options(**TINY, scale=3)).build(trees)
+
+    trees = trees_of(FEW_TREES)
+    for number, module in enumerate([variant(1).eval(), variant(-1).eval()]):
+        module.save_pretrained(tmp_path / str(number))
+        torch.testing.assert_close(type(module).from_pretrained(tmp_path / str(number)).eval()(trees), module(trees))
+    module.network.encoder.layers[0] = type("Swapped", (Layer,), {})(module.network.encoder.options)
+    with pytest.raises(chartless.InputError, match=r"Swapped.* where its saved model would be loaded with"):
+        module.save_pretrained(tmp_path / "swapped")
 
 
 def test_a_variant_with_its_own_loss(cli, fit):

@@ -2,8 +2,9 @@
 
 import io
 import json
-from pathlib import Path
+import sys
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -16,6 +17,7 @@ from chartless import read_trees
 from chartless.callbacks import LastCheckpoint, ModelExport, PredictionWriter
 from chartless.datamodules import TreebankDataModule
 from chartless.lightning_modules import DistilledClassifier, EncoderOptions, OptimizerOptions, SpanClassifier
+from chartless.runs import Run
 from support import tiny_encoder, tiny_module, trainer
 
 SGD = ["--optimizer", "SGD", "--optimizer.lr", "0.5", "--optimizer.momentum", "0.9"]
@@ -100,6 +102,7 @@ def test_a_resume_applies_new_settings_of_the_optimiser_and_refuses_a_new_seed_o
         (["--data.batch_token=1"], "Did you mean data.batch_tokens?"),
         (["--trainer.max_step=1"], "Did you mean trainer.max_steps?"),
         (["--model.encoder.layers=many"], "many"),
+        (["--model=Transfromer"], "there is no class Transfromer. Did you mean Transformer?"),
         (["--optimizer=Muon"], "use --model.optimizer.algorithm muon"),
     ],
 )
@@ -127,7 +130,7 @@ def test_loggers_and_checkpoints_get_every_argument(runs, data, tmp_path):
             super().__init__(**options)
             self.save_hyperparameters()
 
-    module = Own(gamma=3, notes=Path("a"), teacher=str(runs()), gold_weight=0.9, encoder=EncoderOptions(layers=1))
+    module = Own(gamma=3, notes=print, teacher=runs(), gold_weight=np.float64(0.9), encoder=EncoderOptions(layers=1))
     saving = {"callbacks": [LastCheckpoint(str(tmp_path / "last.ckpt"))], "enable_checkpointing": True}
     trainer(max_steps=1, logger=CSVLogger(tmp_path, "", ""), **saving).fit(module, data)
     logged = yaml.unsafe_load((tmp_path / "hparams.yaml").read_text())
@@ -148,12 +151,12 @@ def test_the_tuner_finds_a_rate_and_leaves_the_module_as_it_was(data, toy, tmp_p
     assert (module.totals.sentences, module.model.provenance) == (180, plain.model.provenance)
 
 
-def test_overfit_batches_repeats_the_same_batches(data):
+def test_overfit_batches_repeats_the_same_batches(data, tmp_path):
     class Own(SpanClassifier):
         def on_train_batch_start(self, batch, batch_idx):
             seen.append(batch.numbers)
 
-    seen, fitting = [], trainer(max_epochs=3, overfit_batches=2)
+    seen, fitting = [], trainer(max_epochs=3, overfit_batches=2, enable_checkpointing=True, default_root_dir=tmp_path)
     fitting.fit(Own(encoder=tiny_encoder()), data)
     assert (seen, seen[0] != seen[1]) == (seen[:2] * 3, True)
 
@@ -184,6 +187,44 @@ def test_a_users_own_settings_are_left_as_they_were(data, tmp_path):
         fitting.fit(Own(encoder=tiny_encoder()), data, ckpt_path=start)
         assert (fitting.check_val_every_n_epoch, "val_f1" in fitting.callback_metrics) == (5, True)
     assert (fitting.global_step, fitting.optimizers[0].param_groups[0]["fused"]) == (2, None)
+
+
+class OwnStep(SpanClassifier):
+    """Overrides hooks without calling `super()`, and has a weight outside the network."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.scale = torch.nn.Parameter(torch.ones(()))
+
+    def on_train_start(self):
+        pass
+
+    def on_validation_epoch_start(self):
+        pass
+
+    def training_step(self, batch, batch_idx):
+        return self.training_loss(batch) * self.scale
+
+
+def test_a_users_own_step_and_weights_train_and_a_signal_still_saves(fit, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "own_step", sys.modules[__name__])
+    fit("--model=own_step.OwnStep", callback("Mishap", what="SIGTERM", batch=2), status=143)
+    state = torch.load(tmp_path / "run/checkpoints/last.ckpt")
+    assert (state["global_step"], state["state_dict"]["scale"] < 1) == (3, True)
+
+
+def test_a_resume_neither_finishes_a_stopped_run_without_training_nor_drops_its_dev_split(fit, toy, tmp_path):
+    fit(callback("Mishap", what="SIGTERM", batch=2), status=143)
+    assert Run(fit("--resume", "--trainer.callbacks=null", "--trainer.max_steps=3")).read_record().finished is False
+    assert "now has none" in fit("--resume", "--data.train", toy / "train.trees", status=2)
+    assert Run(fit("--resume", "--trainer.callbacks=null")).read_record().finished is True
+
+
+def test_a_later_config_overrides_an_earlier_flag(cli, tmp_path):
+    (tmp_path / "later.yaml").write_text("data: {init_args: {batch_tokens: 999}}")
+    for first in ("treebank-quick", "pcfg-quick"):
+        printed = cli("fit", "-c", first, "--data.batch_tokens=64", "-c", tmp_path / "later.yaml", "--print_config").out
+        assert "    batch_tokens: 999" in printed
 
 
 def test_the_gradients_norm_is_logged_before_clipping(data):

@@ -67,8 +67,9 @@ def test_the_head_has_its_own_rate_and_biases_do_not_decay():
     network = torch.nn.Sequential(
         torch.nn.Linear(2, 2), torch.nn.Linear(2, 2), torch.nn.Linear(2, 2).requires_grad_(False)
     )
-    network.encoder = network[0]
-    optimizer = built_in_optimizer(network, OptimizerOptions(lr=0.1, head_lr=0.2, weight_decay=0.3), fused=False)
+    optimizer = built_in_optimizer(
+        network, network[0], OptimizerOptions(lr=0.1, head_lr=0.2, weight_decay=0.3), fused=False
+    )
     settings = {
         weight: (group["lr"], group["weight_decay"]) for group in optimizer.param_groups for weight in group["params"]
     }

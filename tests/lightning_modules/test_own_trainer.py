@@ -120,7 +120,7 @@ def test_a_users_own_loaders_and_datamodule_of_plain_trees(trees, tmp_path):
 
 def test_data_with_no_trees_and_a_module_with_no_model_say_what_to_do():
     with pytest.raises(InputError, match="no trees to take labels from"):
-        on_cpu(max_steps=1).fit(new_module("classifier"), DataLoader(range(4)))
+        on_cpu(max_steps=1).fit(new_module("classifier"), DataLoader(range(4), collate_fn=list))
     with pytest.raises(InputError, match=r"build\(data\)"):
         new_module("classifier")([["the", "owl"]])
 

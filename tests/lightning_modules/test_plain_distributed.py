@@ -78,10 +78,10 @@ def test_a_steps_gradients_are_those_of_the_global_batch(job, name):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_a_step_has_one_all_reduce_of_its_own_and_no_barrier_or_pickle(job, name):
+def test_a_step_has_one_all_reduce_for_its_loss_and_one_for_signals_and_no_barrier_or_pickle(job, name):
     # The broadcast is Lightning's check for SIGTERM, of one number. A learned chart also shares the rules it has seen.
     own = int(name == "learned chart")
-    first, last = {"broadcast": 1} | ({"all_reduce": own} if own else {}), {"broadcast": 1, "all_reduce": 1 + own}
+    first, last = {"broadcast": 1} | ({"all_reduce": own} if own else {}), {"broadcast": 1, "all_reduce": 2 + own}
     for report in job.reports(name):
         assert report["collectives"][:2] == [first, last]
 

@@ -27,11 +27,11 @@ def test_it_steps_as_torchs_muon_and_adamw_do_together_and_resumes_exactly():
     groups = [{"params": [table], "lr": 0.05, "weight_decay": 0.1}, {"params": biases, "weight_decay": 0}]
     muon = torch.optim.Muon(matrices, lr=0.01, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
     train(theirs, [muon, torch.optim.AdamW(groups, lr=0.01, betas=options.betas)], 4)
-    train(ours, [first := built_in_optimizer(ours, options, fused=True)], 2)
-    (second := built_in_optimizer(ours, options, fused=True)).load_state_dict(first.state_dict())
+    train(ours, [first := built_in_optimizer(ours, ours, options, fused=True)], 2)
+    (second := built_in_optimizer(ours, ours, options, fused=True)).load_state_dict(first.state_dict())
     train(ours, [second], 2)
     for start, one, other in zip(network().parameters(), ours.parameters(), theirs.parameters(), strict=True):
         # torch's always orthogonalises in bf16.
         assert (one - other).norm() < 0.05 * (start - other).norm()
-    train(whole := network(), [built_in_optimizer(whole, options, fused=True)], 4)
+    train(whole := network(), [built_in_optimizer(whole, whole, options, fused=True)], 4)
     torch.testing.assert_close(whole.state_dict(), ours.state_dict(), atol=0, rtol=0)

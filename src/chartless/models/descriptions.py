@@ -1,5 +1,6 @@
 """Building a model of any family from the description that a saved model or a checkpoint holds."""
 
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -22,6 +23,18 @@ def described_model(description: Description, *, for_cpu_parsing: bool = False) 
         model = model_type.from_description(description, for_cpu_parsing=for_cpu_parsing)
     model.provenance = Provenance.from_description(description)
     return model
+
+
+def check_rebuildable(model: Model) -> None:
+    """Refuse a network with a user's own parts if loading would build other ones, and so give other trees."""
+    kinds = list(map(type, model.network.modules()))
+    if not all(kind.__module__.startswith(("chartless.", "torch.", "transformers.")) for kind in kinds):
+        rebuilt = map(type, described_model(model.describe()).network.modules())
+        if odd := next((pair for pair in zip_longest(kinds, rebuilt) if pair[0] is not pair[1]), None):
+            raise InputError(
+                f"this network has {odd[0]} where its saved model would be loaded with {odd[1]}. Build all its parts "
+                "in the constructor of a subclass of SpanNetwork or TransformerEncoder"
+            )
 
 
 def model_type_of(description: Any) -> type[Model]:

@@ -11,6 +11,7 @@ from chartless.errors import InputError, first_line
 from chartless.files import Source, copy_permissions, latest_file, replacing_files
 from chartless.models.base import Ability, Description, Model
 from chartless.models.cards import card_checksum, model_card, stored_card
+from chartless.models.descriptions import check_rebuildable
 from chartless.models.loading import filled_model, read_model
 from chartless.models.locations import CARD, MANIFEST, MODEL_FILES, WEIGHTS
 from chartless.models.weights import checksum, first_not_finite, weights_of
@@ -34,6 +35,7 @@ def save_model(model: Model, folder: Source, *, int8: bool = False) -> None:
     """
     path = Path(folder).expanduser().resolve()
     check_replaceable(path)
+    check_rebuildable(model)
     manifest, weights = model.describe(), weights_of(model.network, int8=int8)
     if name := first_not_finite(weights):
         raise InputError(f"the model cannot be saved, because the weights {name} are not finite")
@@ -82,6 +84,7 @@ def _card_file(model: Model, manifest: Description, folder: Path) -> dict[str, b
 
 def pack_model(model: Model) -> tuple[str, bytes]:
     """Return the description and the weights, for another process. They depend on nothing that the model has read."""
+    check_rebuildable(model)
     return json.dumps(model.describe()), safetensors.torch.save(weights_of(model.network))
 
 

@@ -39,24 +39,24 @@ class Arguments:
     """
 
     def __init__(self, command: str, arguments: list[str]) -> None:
-        self.command, self._words = command, _joined(arguments)
-        flags = _settings_of([word for word in self._words if not word.startswith("--config=")])
-        self.resume, output = "resume" in flags, flags.get("output")
-        sweep, point = os.environ.get("WANDB_SWEEP_ID"), os.environ.get("WANDB_RUN_ID")
-        if command == "fit" and output is None and sweep and point:
-            # A sweep gives a requeued run the same id, so that run finds its folder again and goes on.
-            output = "runs/" + re.sub(r"[^\w-]", "-", f"sweep-{sweep}-{point}")
-            self.resume = Run(output).record.is_file()
-        self._layers = [_config_settings(Path(word[9:])) for word in self._words if word.startswith("--config=")]
-        self._layers.append(flags)
-        self.flags = flags
+        words = _joined(arguments)
+        self.command, self._words = command, [word for word in words if not word.startswith("--import=")]
+        self.imports = [word.partition("=")[2] for word in words if word.startswith("--import=")]
+        configs = [word for word in self._words if word.startswith("--config=")]
+        self.flags = _settings_of([word for word in self._words if word not in configs])
+        self._layers = [*(_config_settings(Path(word.partition("=")[2])) for word in configs), self.flags]
         self.given = {key: value for layer in self._layers for key, value in layer.items()}
-        self.output, self.resume = output or self.given.get("output"), self.resume or self.given.get("resume") is True
+        self.output, self.resume = self.given.get("output"), self.given.get("resume") in ("", True)
+        sweep, point = os.environ.get("WANDB_SWEEP_ID"), os.environ.get("WANDB_RUN_ID")
+        if command == "fit" and self.output is None and sweep and point:
+            # A sweep gives a requeued run the same id, so that run finds its folder again and goes on.
+            self.output = "runs/" + re.sub(r"[^\w-]", "-", f"sweep-{sweep}-{point}")
+            self.resume = Run(self.output).record.is_file()
         # A sweep may start several runs in one second. Only rank 0 writes, so other ranks may choose other names.
         self.run = Run(self.output or f"runs/{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
         goes_on = self.output is not None and (self.resume or command != "fit")
         self.stored = _config_settings(self.run.config) if goes_on and self.run.config.is_file() else {}
-        if goes_on and not self.stored and len(self._layers) == 1 and not flags.get("ckpt_path"):
+        if goes_on and not self.stored and not configs and not self.flags.get("ckpt_path"):
             raise InputError(f"{self.run.folder} is not a run: it has no {self.run.config.name}")
 
     def setting(self, key: str) -> Any:
@@ -65,27 +65,29 @@ class Arguments:
 
     def completed(self, default_module: str) -> list[str]:
         """Return the arguments for jsonargparse."""
+        wanted = self._data_class()
         # Give the default classes as flags. As parser defaults, their options would carry over to another class.
-        first = [f"--model={default_module}", f"--data=chartless.datamodules.{_CLASSES[0]}"]
+        first = [f"--model={default_module}", f"--data={wanted or _CLASSES[0]}"]
         if self.stored:
             first += [f"--config={self.run.config}", *(() if self.command == "fit" else _EVALUATION_DEFAULTS)]
-        # The data's own flags come last, after the class that accepts them has been named.
+        named = (layer.get("data.class_path", wanted) for layer in (self.stored, *self._layers))
+        if wanted is None or all(str(name).endswith(wanted) for name in named):
+            return [*first, *self._words]
+        # A config names the other class, so the data's flags must come after it, and after their own class.
         data = [word for word in self._words if word.startswith("--data.")]
-        return [*first, *(word for word in self._words if word not in data), *self._data_class(), *data]
+        return [*first, *(word for word in self._words if word not in data), f"--data={wanted}", *data]
 
-    def _data_class(self) -> list[str]:
-        """Return the flag for the class that suits the data's flags, so that a treebank can replace a grammar."""
-        flags = self.flags
+    def _data_class(self) -> str | None:
+        """Return the class that suits the data's flags, so that a treebank can replace a config's grammar."""
         named = str(self.setting("data.class_path") or _CLASSES[0]).rpartition(".")[2]
         # Any other class is the user's own, which may well take these flags.
-        if "data.class_path" in flags or named not in _CLASSES:
-            return []
-        keys = {key for key in SOURCES if flags.get(key) is not None}
+        if "data.class_path" in self.flags or named not in _CLASSES:
+            return None
+        keys = {key for key in SOURCES if self.flags.get(key) is not None}
         kinds = [min(keys & kind) for kind in (_TREEBANK, _GENERATOR, {"data.grammar"}) if keys & kind]
         if len(kinds) > 1:
             raise InputError(f"--{kinds[0]} and --{kinds[1]} belong to different sources; give one source")
-        wanted = _CLASSES[not keys & _TREEBANK] if keys else named
-        return [f"--data=chartless.datamodules.{wanted}"] * (wanted != named)
+        return "TreebankDataModule" if keys & _TREEBANK else "PCFGDataModule" if keys else named
 
     def replaced_sources(self) -> set[str]:
         """Return the data's keys that a later source has replaced. jsonargparse merges key by key, and mixes them."""
@@ -100,8 +102,10 @@ class Arguments:
                 live &= {"data.name"}
             live, seen = live | keys, seen | keys
         # One config may name two sources. Keep only the one that is used, so that the run's config is not misleading.
-        if live & {"data.train", "data.dataset"}:
-            live -= {"data.name", "data.root", *(("data.dataset", "data.dataset_config") * ("data.train" in live))}
+        if "data.train" in live:
+            live -= {"data.dataset", "data.dataset_config", "data.name", "data.root"}
+        elif "data.dataset" in live:
+            live -= {"data.name", "data.root"}
         # The options of a random grammar can stay, since a grammar file takes precedence over them.
         return seen - live - _GENERATOR
 

@@ -11,7 +11,10 @@ from typing import Any, get_args
 
 import yaml
 from jsonargparse import ArgumentError, DefaultHelpFormatter, get_loader, set_loader
+from pytorch_lightning import Callback, LightningDataModule, LightningModule
 from pytorch_lightning.cli import LightningArgumentParser
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from chartless.configs.reading import config_text, tidied
 from chartless.models.locations import is_shipped
@@ -74,9 +77,15 @@ def cause_of(error: ArgumentError, known: list[str]) -> str:
         r"|[Uu]nrecognized arguments: -*([^\s=]+)",
         text,
     )
+    if name := re.search(r"Expected a dot import path string: (\w+)", text):
+        near = get_close_matches(
+            name[1], _class_names(LightningModule, LightningDataModule, Callback, Optimizer, LRScheduler)
+        )
+        return f"there is no class {name[1]}. " + (f"Did you mean {near[0]}?" if near else "Give it as MODULE.CLASS.")
     if unknown is None:
         lines = dict.fromkeys(line.strip(" -") for line in text.splitlines())
-        return " ".join(line for line in lines if not re.search("NoneType|^Given value type|^Errors", line))[:400]
+        telling = [line for line in lines if not re.search("NoneType|^Given value type|^Errors|Union|a path", line)]
+        return " ".join(telling)[:400]
     key = ".".join(filter(None, unknown.groups())).replace("init_args.", "")
     owner = re.search(r"class_path '[\w.]*?(\w+)'", text)
     # The message may give only the end of the key, so compare the same number of parts.
@@ -84,6 +93,10 @@ def cause_of(error: ArgumentError, known: list[str]) -> str:
     near = [ends[end] for end in (*(e for e in ends if e.startswith(key)), *get_close_matches(key, ends, 1, 0.7))]
     advice = f"Did you mean {near[0]}?" if near else "If a config for another model sets it, leave that out."
     return f"{f'{owner[1]} has' if owner else 'there is'} no option {key}. {advice}"
+
+
+def _class_names(*bases: type) -> list[str]:
+    return [name for base in bases for name in (base.__name__, *_class_names(*base.__subclasses__()))]
 
 
 def make_paths_absolute(settings: Any) -> None:

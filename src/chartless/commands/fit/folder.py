@@ -30,8 +30,9 @@ def claimed(run: Run, *, resume: bool, reports: Sequence[Path] = ()) -> Iterator
             # Loading such a folder would always give the model that is already there, and never the run's.
             if (run.folder / MANIFEST).is_file() and not run.checkpoint.is_file():
                 raise InputError(f"{run.folder} is a saved model, so it cannot hold a run; choose another --output")
-            for path in () if is_run(run) else filter(os.path.lexists, (run.config, run.metrics, run.record, *reports)):
-                raise InputError(f"fit would replace {path}, which is no run's; rename it, or choose another --output")
+            taken = list(filter(os.path.lexists, (run.config, run.metrics, run.record, *reports)))
+            if taken and not is_run(run):
+                raise InputError(f"fit would replace {taken[0]}, which is no run's; rename it, or change --output")
             yield
     finally:
         # This removes the folder only if a fit that could not start has left it empty.

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -89,6 +90,12 @@ class ChartlessCLI(LightningCLI):
         for flag, kind, default, text in (
             ("--output", str, None, "The run's folder. If unset, `fit` makes a new one in runs/."),
             ("--ckpt_path", str, None, "A checkpoint to use, in place of the run's own model or last checkpoint."),
+            (
+                "--import",
+                str,
+                None,
+                "A Python module or file that defines a saved model's classes. It may be repeated.",
+            ),
             ("--init", str, None, "Fine-tune this saved model: start from its weights, with a new optimiser."),
             ("--patience", int, 15, "Stop after this many validations with no better dev score."),
             ("--checkpoint_minutes", float, 30.0, "The longest time between two checkpoints."),
@@ -102,14 +109,17 @@ class ChartlessCLI(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         """Find the weights to start from, whose module is the default `--model`, and then parse."""
         arguments, given = self.arguments, self.arguments.given
-        if "." in (name := str(arguments.setting("model.class_path"))):
-            import_user_modules([name.rpartition(".")[0]])
+        # A user's classes may be in the current folder, and their model's must be known before its weights are read.
+        sys.path += {os.getcwd()} - {*sys.path}
+        module = str(arguments.setting("model.class_path")).rpartition(".")[0]
+        import_user_modules([*arguments.imports, *filter(None, [module])])
         if arguments.resume and not arguments.output:
             raise InputError("there is nothing to resume; name the run as --output")
         self.checkpoint: str | None = given.get("ckpt_path")
         if self.command == "fit" and arguments.resume:
             self.checkpoint = checkpoint_to_resume(self.run, arguments.setting("ckpt_path"))
         self.init = arguments.setting("init") if self.command == "fit" and not self.checkpoint else None
+        self._order_seed: int | None = None
         self.loaded, self.position = self._load()
         modules = FAMILIES[self.loaded.family].module_types if self.loaded else ()
         default = next((each for each in modules if self.loaded and each.accepts(self.loaded)), SpanClassifier)
@@ -128,6 +138,7 @@ class ChartlessCLI(LightningCLI):
         if self.checkpoint:
             try:
                 state = read_checkpoint(Path(self.checkpoint), mmap=True)
+                self._order_seed = state.get("TreebankDataModule", state.get("PCFGDataModule", {})).get("seed")
                 position = {"step": max(0, state.get("global_step", 0) - 1), "epoch": state.get("epoch", 0)}
                 return described_model(state[CHECKPOINT_KEY]), position
             except Exception as error:  # torch.load fails in many ways on a damaged file
@@ -158,7 +169,7 @@ class ChartlessCLI(LightningCLI):
         make_paths_absolute(config)
         refuse_sharding(getattr(config.trainer.strategy, "class_path", config.trainer.strategy))
         recorded = config.clone()
-        for key in ("output", "resume"):
+        for key in ("output", "resume", "import"):
             recorded.pop(key, None)
         self.config_text = self.parser.dump(recorded, skip_none=False)
 
@@ -173,16 +184,16 @@ class ChartlessCLI(LightningCLI):
         config, stored = self.config, self.arguments.stored
         if self.checkpoint != str(self.run.checkpoint) or not stored:
             config.init = self.init
-            return
-        if config.init and stored.get("init") not in (config.init, os.path.abspath(os.path.expanduser(config.init))):
-            logger.warning(
-                "%s goes on from its own checkpoint, so --init %s has no effect", self.run.folder, config.init
-            )
-        config.init, config.ckpt_path = stored.get("init"), stored.get("ckpt_path")
-        if self.arguments.setting("seed_everything") in (True, "true"):
-            config.seed_everything = stored["seed_everything"]
-        if config.seed_everything != (seed := stored.get("seed_everything", config.seed_everything)):
-            raise InputError(f"seed_everything is {seed} in this run, and a resume cannot change it")
+        else:
+            for key in ("init", "ckpt_path"):
+                given, config[key] = config[key], stored.get(key)
+                if given and config[key] not in (given, os.path.abspath(os.path.expanduser(given))):
+                    logger.warning("%s has its own checkpoint, so --%s %s has no effect", self.run.folder, key, given)
+        # `true` asks for a random seed, which by now has been drawn.
+        if self._order_seed is not None and self.arguments.setting("seed_everything") in (True, "true"):
+            config.seed_everything = self._order_seed
+        if config.seed_everything is not False and self._order_seed not in (None, config.seed_everything):
+            raise InputError(f"seed_everything is {self._order_seed} in this run, whose checkpoint cannot take another")
 
     def instantiate_classes(self) -> None:
         try:

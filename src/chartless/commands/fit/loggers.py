@@ -1,4 +1,4 @@
-"""The loggers of a run: its `metrics.csv`, and Weights & Biases."""
+"""A command's logger for Weights & Biases."""
 
 import os
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from pytorch_lightning.loggers import Logger, WandbLogger
 
-from chartless.callbacks.metrics_file import MetricsFile
 from chartless.callbacks.wandb_runs import DEFAULT_PROJECT, GuardedWandbLogger, WandbOptions, run_arguments, tracked
 from chartless.commands.fit.trainer import listed
 from chartless.runs import Run
@@ -41,18 +40,21 @@ def plan_wandb(config: Any, run: Run) -> WandbPlan:
 
 
 @contextmanager
-def open_loggers(run: Run, plan: WandbPlan, earlier: dict[str, str]) -> Iterator[list[Logger]]:
-    """Give the run's loggers. `earlier` names the W&B run to go on with, if any, and is updated to the present one."""
+def wandb_loggers(run: Run, plan: WandbPlan, earlier: dict[str, str]) -> Iterator[list[Logger]]:
+    """Yield a list of the run's W&B logger, which is empty if W&B is off.
+
+    `earlier` names the W&B run to go on with, if any, and is updated to name the present one.
+    """
     if plan.run is None:
-        yield [MetricsFile(run)]
+        yield []
         return
     # A sweep's agent chooses the run's id itself, and a run that is sent to another project is a new one there.
     is_same = all(plan.run.get(key) in (None, DEFAULT_PROJECT, value) for key, value in earlier.items())
     goes_on = earlier if is_same and not os.environ.get("WANDB_SWEEP_ID") else {}
     with tracked({"job_type": "fit", **plan.run, **goes_on}, run.folder) as started:
         if started is None:
-            yield [MetricsFile(run)]
+            yield []
             return
         earlier.clear()
         earlier.update((key, value) for key in ("id", "project", "entity") if (value := getattr(started, key)))
-        yield [MetricsFile(run), GuardedWandbLogger(experiment=started, save_dir=run.folder, **plan.logger)]
+        yield [GuardedWandbLogger(experiment=started, save_dir=run.folder, **plan.logger)]

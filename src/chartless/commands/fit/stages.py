@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 import signal
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,11 +12,12 @@ import yaml
 from pytorch_lightning.loggers import WandbLogger
 
 from chartless.callbacks import CKYBenchmark, PredictionWriter, TreeTables
+from chartless.callbacks.metrics_file import MetricsFile
 from chartless.callbacks.run_files import RunFiles
 from chartless.commands.fit.arguments import SOURCES
 from chartless.commands.fit.folder import claimed, is_run
 from chartless.commands.fit.lightning_cli import ChartlessCLI
-from chartless.commands.fit.loggers import open_loggers
+from chartless.commands.fit.loggers import wandb_loggers
 from chartless.commands.fit.summary import conclude
 from chartless.configs.reading import flat_settings
 from chartless.distributed import SharedError
@@ -26,6 +26,10 @@ from chartless.experiments.speed.report import PLOT, TABLE
 from chartless.lightning_modules.trainers import callbacks_of
 
 logger = logging.getLogger(__name__)
+
+# The settings that can change a model's scores, and those among them that cannot.
+_AFFECT_SCORES = ("data.", "model.", "trainer.precision", "trainer.fast_dev_run")
+_NEUTRAL = ("model.optimizer", "data.num_workers", "data.batch_tokens", "data.eval_batch_tokens", "data.longer_tests")
 
 
 def fit(cli: ChartlessCLI, results: TextIO) -> int:
@@ -44,7 +48,7 @@ def fit(cli: ChartlessCLI, results: TextIO) -> int:
                 if run.checkpoint.is_file() and cli.checkpoint != str(run.checkpoint):
                     raise InputError(f"another training wrote to {run.folder} before this one had the lock; try again")
             if cli.logs:
-                trainer.loggers[:0] = stack.enter_context(open_loggers(run, cli.wandb, files.record.wandb))
+                trainer.loggers[1:1] = stack.enter_context(wandb_loggers(run, cli.wandb, files.record.wandb))
         except InputError as error:
             if trainer.world_size == 1:
                 raise
@@ -69,7 +73,8 @@ def score(cli: ChartlessCLI, results: TextIO) -> int:
         row = {name + changes: value for name, value in scores.items()} | {"epoch": cli.position.get("epoch", 0)}
         # Two processes must not write to one W&B run, so the scores of a run that is still training go to a new one.
         earlier = record.wandb if (record := run.read_record()).finished is not False else {}
-        with open_loggers(run, cli.wandb, earlier) as loggers:
+        MetricsFile(run).log_metrics(row, step)
+        with wandb_loggers(run, cli.wandb, earlier) as loggers:
             for each in (*loggers, *own_loggers):
                 each.log_metrics(row, step)
                 if isinstance(each, WandbLogger) and not changes:
@@ -83,16 +88,17 @@ def _changes(cli: ChartlessCLI, step: int) -> str:
     """Return what sets a command's scores apart from the run's own, such as `[data.dev=other.trees]`, or nothing."""
     now, stored = flat_settings(yaml.safe_load(cli.config_text)), cli.arguments.stored
     prefix, split, other = ("val", "dev", "test") if cli.command == "validate" else ("test", "test", "dev")
-    matters = r"data\.|model\.|trainer\.(limit_|precision)|ckpt_path"
-    neutral = rf"data\.({other}|predict|num_workers|\w*batch_tokens|longer_tests)|\w+\.(optimizer|class_path)"
-    keys = (key for key in cli.arguments.given if re.match(matters, key) and not re.match(neutral, key))
-    changed = [key for key in keys if now.get(key) != stored.get(key)]
+    affecting = (*_AFFECT_SCORES, f"trainer.limit_{prefix}_batches")
+    keys = (key for key in stored if key.startswith(affecting) and not key.startswith((*_NEUTRAL, f"data.{other}")))
+    changed = {key: now[key] for key in keys if now.get(key) not in (stored[key], None)}
+    changed |= {"ckpt_path": cli.config.ckpt_path} if cli.config.ckpt_path else {}
     # If the run had no such split, the first one that its model is scored on counts as its own.
-    had_split = any(stored.get(key) for key in SOURCES - {"data.train", f"data.{other}"})
-    is_scored = (row.get("step") == str(step) and f"{prefix}_loss" in row for row in cli.run.read_metrics())
-    if changed == [f"data.{split}"] and not had_split and not any(is_scored):
-        return ""
-    return f"[{','.join(f'{key}={now.get(key)}' for key in changed)}]" if changed else ""
+    if [*changed] == [f"data.{split}"] and not any(
+        stored.get(key) for key in SOURCES - {"data.train", f"data.{other}"}
+    ):
+        scored_steps = [row.get("step") for row in cli.run.read_metrics() if f"{prefix}_loss" in row]
+        changed = changed if str(step) in scored_steps else {}
+    return f"[{','.join(f'{key}={value}' for key, value in changed.items())}]" if changed else ""
 
 
 def predict(cli: ChartlessCLI, results: TextIO) -> int:

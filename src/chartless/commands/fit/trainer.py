@@ -11,9 +11,10 @@ from pytorch_lightning import callbacks as lightning
 from pytorch_lightning.loggers import Logger
 
 from chartless.callbacks import LastCheckpoint, ModelExport, TreeTables
+from chartless.callbacks.metrics_file import MetricsFile
 from chartless.callbacks.preemption import Preemption
 from chartless.callbacks.run_files import RunFiles
-from chartless.callbacks.stopping import Patience
+from chartless.callbacks.stopping import ResumedStopping
 from chartless.callbacks.wandb_reports import BestModelReports
 from chartless.commands.fit.launchers import follow_launcher
 from chartless.errors import InputError
@@ -32,8 +33,9 @@ def fit_callbacks(settings: Any, module: ParserModule, run: Run, config: str) ->
     callbacks = [Preemption(checkpoint, minutes), export, RunFiles(run, config, export)]
     callbacks += [TreeTables(settings.wandb.trees), BestModelReports(export, artifacts), *filter(None, [checkpoint])]
     if settings.patience is not None and not _has(listed(settings.trainer.callbacks), lightning.EarlyStopping):
-        callbacks.append(Patience(module.monitor, module.mode, settings.patience))
-    return callbacks
+        options = {"mode": module.mode, "patience": settings.patience, "check_on_train_epoch_end": False}
+        callbacks.append(lightning.EarlyStopping(module.monitor, strict=False, **options))
+    return [*callbacks, ResumedStopping()]
 
 
 def new_trainer(options: dict[str, Any], ours: Sequence[Callback], module: ParserModule, run: Run) -> Trainer:
@@ -57,6 +59,8 @@ def new_trainer(options: dict[str, Any], ours: Sequence[Callback], module: Parse
     options["precision"] = options["precision"] or _precision(options["accelerator"], module)
     options["default_root_dir"] = options["default_root_dir"] or str(run.folder)
     loggers = [each for each in listed(options["logger"]) if isinstance(each, Logger)]
+    if _has(ours, RunFiles) and options["logger"] is not False:
+        loggers.insert(0, MetricsFile(run))
     options.update(callbacks=callbacks, logger=loggers, enable_checkpointing=saves)
     trainer = Trainer(**options)
     if saves and trainer.world_size > 1 and not isinstance(options["val_check_interval"], int | float | None):

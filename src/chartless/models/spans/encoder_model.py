@@ -15,7 +15,7 @@ from chartless.models.spans.batch import Collator
 from chartless.models.spans.encoders.base import Encoder
 from chartless.models.spans.encoders.bert import BertShape
 from chartless.models.spans.encoders.stored_bert import StoredBert
-from chartless.models.spans.encoders.transformer import MODEL_TYPE, TransformerEncoder, variant_name
+from chartless.models.spans.encoders.transformer import MODEL_TYPE, TransformerEncoder
 from chartless.models.spans.subwords import Framing, SubwordTokenizer, WordTokenizer
 
 # The options that a pretrained transformer's weights depend on.
@@ -97,14 +97,17 @@ def _pretrained_transformer(blueprint: Blueprint, words: Iterable[str]) -> tuple
         raise InputError(f"{name} is of the {model.family} family, which has no transformer")
     if not isinstance(source := model.network.encoder, TransformerEncoder):
         raise InputError(f"{name} has a Hugging Face encoder, which this variant cannot start from")
-    wanted = {key: getattr(options, key) for key in _SHAPE} | {"the encoder": variant_name(blueprint.encoder_type)}
-    for key, value in (asdict(source.options) | {"the encoder": variant_name(type(source))}).items():
-        if wanted.get(key, value) != value:
-            raise InputError(f"{name} has {key} {value}, but this model has {wanted[key]}")
+    kind = blueprint.encoder_type
+    wanted = asdict(options) | {"shared_layers": kind.shared_layers, "the layer": kind.layer_type.__name__}
+    found = asdict(source.options) | {"shared_layers": source.shared_layers, "the layer": source.layer_type.__name__}
+    for key in (*_SHAPE, "shared_layers", "the layer"):
+        if wanted[key] != found[key]:
+            raise InputError(f"{name} has {key} {found[key]}, but this model has {wanted[key]}")
     if unknown := model._unknown_words(list(words)):
         raise InputError(
             f"{name} was trained on another grammar: it lacks {len(unknown)} word(s), first {min(unknown)!r}"
         )
-    encoder = blueprint.encoder_type(source.embeddings.num_embeddings, options)
-    encoder.load_state_dict(source.state_dict())
+    encoder = kind(source.embeddings.num_embeddings, options)
+    # A user's variant may have further weights, which start from scratch.
+    encoder.load_state_dict(source.state_dict(), strict=False)
     return encoder, model.collator.tokenizer

@@ -16,6 +16,7 @@ from chartless.models.spans.encoders.base import Encoder, at_words
 from chartless.models.spans.factored_attention import FactoredAttention, FactoredAttentionOptions
 from chartless.models.spans.heads import Boundaries, ConcatenationHead, FencepostHead, HeadOptions, SpanHead
 from chartless.models.spans.vocabulary import NULL, Vocabulary
+from chartless.user_code import stored_name
 
 
 class Features(NamedTuple):
@@ -42,7 +43,7 @@ class SpanNetwork(nn.Module):
     """An encoder, a span head and a tagger. Call it for `Features`, and then call `head` for the spans of interest.
 
     Attributes:
-        family: Its key in `FAMILIES`, which saved models store. A subclass's defaults to its own name.
+        family: Its key in `FAMILIES`, which saved models store. A subclass gets one of its own.
         summary: What it is, in a phrase for model cards and error messages.
         option_types: The dataclass of each keyword argument of the constructor. A saved model stores their values.
         differentiates_encoder: It predicts from gradients, so its encoder must allow a second backward pass.
@@ -65,7 +66,7 @@ class SpanNetwork(nn.Module):
         cls.needs_only_word_vectors = vars(cls).get("needs_only_word_vectors", False)
         if not cls.__module__.startswith("chartless."):
             # With its parent's family, a user's network would be saved, and later loaded, as that parent.
-            cls.family = vars(cls).get("family", cls.__qualname__)
+            cls.family = vars(cls).get("family", stored_name(cls, FAMILIES))
             FAMILIES[cls.family] = cls
 
     def __init__(self, encoder: Encoder, head: SpanHead, tagger_width: int | None, vocabulary: Vocabulary) -> None:

@@ -16,6 +16,7 @@ from chartless.errors import InputError, check_choice
 from chartless.models.spans.batch import Batch
 from chartless.models.spans.encoders.attention import RelativeBias, SelfAttention
 from chartless.models.spans.encoders.base import Encoder, at_words
+from chartless.user_code import stored_name
 
 # The `model_type` that tells this encoder's description apart from a Hugging Face configuration.
 MODEL_TYPE = "chartless-transformer"
@@ -121,17 +122,23 @@ class TransformerEncoder(Encoder):
     Attributes:
         layer_type: The class of the layers.
         shared_layers: Whether one layer runs at every depth.
+        options_type: The dataclass of `options`. A variant with settings of its own names a subclass.
     """
 
     layer_type: ClassVar[type[Layer]] = Layer
     shared_layers: ClassVar[bool] = False
+    options_type: ClassVar[type[TransformerOptions]] = TransformerOptions
+    variant: ClassVar[str] = "TransformerEncoder"
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        _VARIANTS[variant_name(cls)] = cls
+        cls.variant = cls.__name__ if cls.__module__ == __name__ else stored_name(cls, _VARIANTS)
+        _VARIANTS[cls.variant] = cls
 
     def __init__(self, subwords: int, options: TransformerOptions) -> None:
         super().__init__()
+        if type(options) is not self.options_type:
+            raise InputError(f"{type(self).__name__} got {type(options).__name__}, so make that its options_type")
         # Forget the path of the pretrained weights, so that it is not saved with the model.
         self.options, self.width = replace(options, pretrained=None), options.width
         self.embeddings = nn.Embedding(subwords, options.width)
@@ -185,22 +192,20 @@ class TransformerEncoder(Encoder):
             "model_type": MODEL_TYPE,
             "subwords": self.embeddings.num_embeddings,
             "options": asdict(self.options),
-            "variant": variant_name(type(self)),
+            "variant": self.variant,
         }
 
     @staticmethod
     def from_description(description: dict[str, Any]) -> "TransformerEncoder":
         # Up to format 6, two switches said which of the built-in variants this is.
-        kind = built_in_encoder(**description["wiring"]) if "wiring" in description else _find(description["variant"])
-        return kind(description["subwords"], TransformerOptions(**description["options"]))
+        name = built_in_encoder(**description["wiring"]).variant if "wiring" in description else description["variant"]
+        if (kind := _VARIANTS.get(name)) is None:
+            module, _, own = name.partition(":")
+            raise InputError(f"its transformer is your own {own}; import it first, in a command with --import {module}")
+        return kind(description["subwords"], kind.options_type(**description["options"]))
 
 
-def variant_name(kind: type) -> str:
-    """Return the name under which saved models record an encoder's class. A user's class has its module in it."""
-    return kind.__qualname__ if kind.__module__ == __name__ else f"{kind.__module__}:{kind.__qualname__}"
-
-
-_VARIANTS = {variant_name(TransformerEncoder): TransformerEncoder}
+_VARIANTS = {TransformerEncoder.variant: TransformerEncoder}
 
 
 class SharedEncoder(TransformerEncoder):
@@ -225,20 +230,6 @@ def built_in_encoder(*, shared_layers: bool, copy_gate: bool) -> type[Transforme
     if copy_gate:
         return CopyGateEncoder if shared_layers else UnsharedCopyGateEncoder
     return SharedEncoder if shared_layers else TransformerEncoder
-
-
-def _find(name: str) -> type[TransformerEncoder]:
-    module, _, own_name = name.rpartition(":")
-    # A class that a script defined has another module's name once that script is imported, and the reverse.
-    in_scripts = (
-        each
-        for each in _VARIANTS.values()
-        if each.__qualname__ == own_name and "__main__" in (module, each.__module__) and each.__module__ != __name__
-    )
-    if kind := _VARIANTS.get(name) or (module and next(in_scripts, None)):
-        return kind
-    flag = "--import SCRIPT.py" if module == "__main__" else f"--import {module}"
-    raise InputError(f"its transformer is {own_name}, a class of your own; import it first, with {flag} in a command")
 
 
 def _initialize(part: nn.Module, width: int) -> None:
