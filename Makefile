@@ -6,8 +6,10 @@ RUN ?= runs/$(shell date +%Y%m%d-%H%M%S)
 RUN := $(RUN)
 # Test processes. With 0, tests run in pytest's own, as a debugger needs.
 JOBS ?= 2
+# A file's tests stay in one process, so that the models which they share are trained once.
+PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 
-.PHONY: install test test-quick lint docs reference run
+.PHONY: install test test-all lint docs reference run
 
 install: $(READY)
 
@@ -17,12 +19,11 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-# A file's tests stay in one process, so that the models which they share are trained once.
 test: $(READY)
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
-test-quick: $(READY)
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile -m "not slow" $(ARGS)
+test-all: test
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,9 +1,6 @@
-import inspect
 import io
-import re
 import sys
 from contextlib import redirect_stderr, redirect_stdout
-from functools import cache
 from typing import NamedTuple
 from unittest import mock
 
@@ -12,7 +9,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from chartless.commands.main import main
-from support import DEVICE, needs_shared, toy_treebank
+from support import DEVICE, toy_treebank
 
 settings.register_profile(
     "seeded",
@@ -25,27 +22,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 # The models are so small that more threads only wait for each other.
 torch.set_num_threads(1)
-
-
-# A test whose code or fixtures match this trains a model or starts a process.
-_SLOW_WORK = re.compile(r"""["']fit\b|\.fit\(|subprocess\.|ProcessPoolExecutor|spawn|\bstart\(\{""")
-# This fixture trains each of its few models once for the whole session, so the tests that use it stay quick.
-_SHARED_TRAINING = {"runs"}
-
-
-@cache
-def _is_slow_work(function):
-    return bool(_SLOW_WORK.search(inspect.getsource(function)))
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Mark as slow every test that trains a model, starts a process or reads a real treebank, for `-m` to select by."""
-    for item in items:
-        fixtures = item._fixtureinfo.name2fixturedefs
-        functions = [item.function, *(fixtures[name][-1].func for name in fixtures.keys() - _SHARED_TRAINING)]
-        if needs_shared.mark in item.own_markers or any(map(_is_slow_work, functions)):
-            item.add_marker(pytest.mark.slow)
 
 
 class Result(NamedTuple):

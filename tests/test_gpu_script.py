@@ -26,6 +26,7 @@ def results(folder):
     return {name: each["status"] for name, each in json.loads((folder / "results.json").read_text())["stages"].items()}
 
 
+@pytest.mark.slow
 def test_the_rehearsal_passes_every_stage_and_keeps_its_results(tmp_path):
     done = subprocess.run(
         [sys.executable, REPOSITORY / "benchmarks/gpu.py", "--rehearse", "--output", tmp_path],

@@ -3,9 +3,11 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
+import pytest
 from jobs import PRELOADED, waits_in_fit
 
 
+@pytest.mark.slow
 def test_the_loop_and_its_callbacks_wait_once_in_an_optimiser_step_and_once_more_to_log(toy, tmp_path):
     flags = ["-c", toy / "tiny.yaml", "--output", tmp_path, "--model.optimizer.schedule=linear", "--data.dev=null"]
     flags += ["--trainer.max_steps=3", "--trainer.accumulate_grad_batches=2", "--trainer.log_every_n_steps=2"]

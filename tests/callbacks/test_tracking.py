@@ -191,7 +191,6 @@ def test_a_project_name_that_wandb_refuses_gets_one_message(cli, toy, tmp_path):
     assert (result.status, "cannot start Weights & Biases" in result.err) == (2, True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "runs"), [("treebank", 2 * 4 * 4 * 3 * 2), ("pcfg", 4 * 3 * 3 * 2 * 2)])
 def test_a_sweeps_commands_set_every_value_of_the_grid(cli, toy, pcfg, tmp_path, monkeypatch, name, runs):
     sweep = yaml.safe_load((REPOSITORY / "configs/sweeps" / f"{name}.yaml").read_text())

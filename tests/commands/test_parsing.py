@@ -50,7 +50,6 @@ def test_awkward_sentences(cli, runs, case):
     assert leaves == [written_form(word) for word in case["words"]]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", ["SpanClassifier", "GradientDecoding", "ChartParser"])
 @pytest.mark.parametrize("decoder", ["greedy", "confident", "cky"])
 def test_a_parse_is_the_same_alone_and_in_a_batch(runs, model, decoder):
@@ -127,7 +126,6 @@ def test_endless_input_is_answered_in_order_and_ends_cleanly(runs, ending, flags
         watchdog.cancel()
 
 
-@pytest.mark.slow
 def test_the_longest_sentence_allowed_is_parsed(runs):
     words = ["the", "owl"] * (MAX_WORDS // 2)
     assert_well_formed(Parser.from_pretrained(runs()).parse([words])[0], words)

@@ -51,7 +51,6 @@ def test_a_missing_test_split_matters_only_when_testing(toy, tmp_path):
             data.setup("test")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stored", ["save_to_disk", "jsonl"])
 def test_a_hugging_face_dataset(tmp_path, stored):
     splits, folder = {"train": FEW_TREES.splitlines(), "validation": [OWLS.replace(" (", "\n (")]}, tmp_path / "set"

@@ -97,14 +97,12 @@ def test_the_same_settings_give_the_same_corpus_in_every_release(data):
     assert [" ".join(tree.words) for tree in data().trees("dev")[:3]] == ["a b", "a b", "b a a b b a"]
 
 
-@pytest.mark.slow
 def test_generator_settings_give_the_grammar_of_grammar_new(cli):
     sizes = {"nonterminals": 5, "terminals": 20, "binary_rules": 15, "lexical_rules": 30}
     written = cli("grammar", "new", "--seed", 3, *(f"--{key.replace('_', '-')}={n}" for key, n in sizes.items())).out
     assert list(grammar_lines(PCFGDataModule(grammar_seed=3, **sizes).pcfg))[1:] == written.splitlines()[2:]
 
 
-@pytest.mark.slow
 def test_fresh_batches_are_labelled_by_cky_and_keep_the_lengths_distribution(pcfg):
     module = PCFGDataModule(grammar=str(pcfg / "g.pcfg"), min_length=4, max_length=12)
     reader = fresh_reader(module, 60)

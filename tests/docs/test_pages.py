@@ -18,7 +18,6 @@ def test_a_reader_can_follow(page, reader):
     reader.follow((DOCS / page).read_text(encoding="utf-8"), page)
 
 
-@pytest.mark.slow
 def test_the_commands_of_the_readme_and_the_results_have_real_flags(cli):
     pages = [REPOSITORY / "README.md", *sorted((DOCS / "results").glob("*.md"))]
     blocks = [(page, block) for page in pages for block in blocks_of(page.read_text("utf-8")) if block.language == "sh"]

@@ -34,7 +34,6 @@ def generator():
     return runpy.run_path(str(REPOSITORY / "docs/tools/generate.py"))
 
 
-@pytest.mark.slow
 def test_the_generated_pages_are_current(generator):
     for path, text in generator["generated_pages"]().items():
         assert path.read_text(encoding="utf-8") == text, "run: make reference"

@@ -95,7 +95,6 @@ def test_a_grammars_model_is_timed_against_every_exact_parser(cli, pcfg_runs, tm
     assert (tmp_path / "benchmark.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", ["SpanClassifier", "ChartParser"])
 def test_a_treebank_model_is_timed_against_the_span_cky_decoder(cli, runs, monkeypatch, model):
     seen, real = [], benchmark.compare

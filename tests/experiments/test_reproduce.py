@@ -60,7 +60,6 @@ def run_folder(tmp_path, name):
     return path
 
 
-@pytest.mark.slow
 def test_a_users_experiment_trains_only_what_is_new_or_changed(cli, reproduce, experiment, tmp_path):
     rows = {"Plain": {}, "Shared": {"model.optimizer.lr": 0.02, "model": "SharedLayers"}}
     file = experiment(rows=rows, columns={"Short": {"data.max_length": 6}}, metrics=["val_loss"], seeds=2)
@@ -86,7 +85,6 @@ def test_a_users_experiment_trains_only_what_is_new_or_changed(cli, reproduce, e
     assert float(again["Plain Short"]["test_f1"]) == record(tmp_path, "plain-short-????????")["figures"]["test_f1"]
 
 
-@pytest.mark.slow
 def test_a_search_chooses_on_dev_and_tests_only_the_winner(reproduce, experiment, tmp_path):
     search = {"model.optimizer.lr": [1e-06, 0.02], "metric": "val_loss"}
     rows = {"Plain": {}, "Gradient": {"model": "SharedGradientDecoding", "search": {}}}
@@ -102,7 +100,6 @@ def test_a_search_chooses_on_dev_and_tests_only_the_winner(reproduce, experiment
     assert 1.2 * plain < gradient < 2 * plain
 
 
-@pytest.mark.slow
 def test_an_interrupted_cell_resumes_to_the_same_result(reproduce, experiment, tmp_path, monkeypatch):
     file = experiment(rows={"Whole": {}, "Interrupted": {}}, metrics=["val_loss"])
     reproduce(file, "--cells", "whole")
@@ -125,7 +122,6 @@ def test_an_interrupted_cell_resumes_to_the_same_result(reproduce, experiment, t
     assert all(table["Interrupted"][key] == table["Whole"][key] for key in ("val_loss", "Sentences"))
 
 
-@pytest.mark.slow
 def test_fine_tuning_trains_the_pretraining_that_it_starts_from(reproduce, tiny, tmp_path):
     table, _ = reproduce("table-13", "--cells", "pretrained-gradient*", overrides=tiny)
     config = Run(run_folder(tmp_path, "pretrained-gradient-decoding")).read_config()
@@ -136,7 +132,6 @@ def test_fine_tuning_trains_the_pretraining_that_it_starts_from(reproduce, tiny,
     assert reproduce(13, "--no-train")[0]["+ SL + GD"]["Seeds"] == "0"
 
 
-@pytest.mark.slow
 def test_an_rnng_is_scored_with_its_proposal_even_if_the_treebank_has_moved(reproduce, toy, tmp_path):
     shutil.copytree(toy, here := tmp_path / "here")
     (here / "dev.trees").write_text((toy / "dev.trees").read_text().splitlines()[0])
@@ -152,7 +147,6 @@ def test_an_rnng_is_scored_with_its_proposal_even_if_the_treebank_has_moved(repr
     assert (again, ": training" in messages) == (table, False)
 
 
-@pytest.mark.slow
 def test_table_2_times_the_parsers_of_a_supplied_treebank(reproduce, toy, tmp_path):
     (tmp_path / "ptb").mkdir()
     for name, split in {"wsj_0200": "train", "wsj_2200": "dev", "wsj_2300": "test"}.items():
@@ -170,7 +164,6 @@ def test_table_2_times_the_parsers_of_a_supplied_treebank(reproduce, toy, tmp_pa
     assert float(timed["Dev F1"]) > 0
 
 
-@pytest.mark.slow
 def test_table_11_times_both_models_against_cky(reproduce, pcfg, tmp_path, monkeypatch):
     monkeypatch.setattr(speed_runs, "SENTENCES", 64)
     monkeypatch.setattr("chartless.pcfg.tensors.torch_struct_cky.is_available", lambda: False)
@@ -183,7 +176,6 @@ def test_table_11_times_both_models_against_cky(reproduce, pcfg, tmp_path, monke
     assert next((tmp_path / "results").glob("*/speed-400.png")).read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.slow
 def test_a_cell_that_fit_refuses_gives_status_1_and_stops_no_other(reproduce, experiment):
     rows = {"Typo": {"model.encoder.layres": 1}, "Absent": {"model": "nowhere.Model"}, "Good": {}}
     table, messages = reproduce(experiment(rows=rows, metrics=["val_f1", "f1"]), status=1)

@@ -33,7 +33,7 @@ def run_commands(commands, report, environment=None):
     results = {}
     for name, arguments in commands.items():
         with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
-            status = main([str(each) for each in arguments])
+            status = main([os.path.expandvars(str(each)) for each in arguments])
         results[name] = {"status": status, "out": out.getvalue(), "err": err.getvalue()}
         Path(report).write_text(json.dumps(results))
 
@@ -66,6 +66,14 @@ def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return listener.getsockname()[1]
+
+
+def run_on_two_nodes(commands, report):
+    """Run the commands as torchrun's nodes would, and write `report.0` and `report.1`. `$RANK` is each one's rank."""
+    job = {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1", "LOCAL_RANK": "0"}
+    job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
+    nodes = [start(commands, f"{report}.{rank}", RANK=rank, GROUP_RANK=rank, **job) for rank in "01"]
+    assert list(map(finish, nodes)) == [0, 0]
 
 
 def callback(kind, **options):
@@ -208,5 +216,4 @@ if __name__ == "__main__":
     # Under its own name, by which the commands find the callbacks.
     import jobs
 
-    rank = os.environ["RANK"]
-    jobs.run_commands(json.loads(Path(sys.argv[1]).read_text().replace("$RANK", rank)), f"{sys.argv[1]}.{rank}")
+    jobs.run_commands(json.loads(Path(sys.argv[1]).read_text()), f"{sys.argv[1]}.{os.environ['RANK']}")

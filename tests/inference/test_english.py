@@ -32,7 +32,6 @@ def test_the_readme_shows_what_the_first_command_prints(cli, precision):
     assert result.out in (REPOSITORY / "README.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.slow
 def test_it_is_the_default_in_python_and_spacy(cli):
     nlp = spacy.blank("en")
     nlp.add_pipe("chartless")
@@ -44,6 +43,7 @@ def test_it_takes_at_most_24_megabytes():
     assert sum(path.stat().st_size for path in locate("english").iterdir()) <= 24_000_000
 
 
+@pytest.mark.slow
 @needs_shared
 def test_its_f1_on_masc_dev():
     gold = list(read_split("masc", str(SHARED / "treebanks/masc"), "dev"))

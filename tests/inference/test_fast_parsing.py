@@ -45,7 +45,6 @@ def two_threads():
     torch.set_num_threads(1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", ["SpanClassifier", "ChartParser"])
 @pytest.mark.parametrize("decoder", ["greedy", "confident", "cky"])
 def test_compiled_fp32_gives_the_plain_trees_and_probabilities(runs, plain, model, decoder):
@@ -85,7 +84,6 @@ def test_every_search_sees_the_same_scores_in_int8(runs):
     assert max(gaps) > 1e-4
 
 
-@pytest.mark.slow
 def test_a_wide_head_runs_in_int8_too(tmp_path):
     trees = trees_of(FEW_TREES)
     module = tiny_module("classifier-extras", encoder={"width": 128})

@@ -176,7 +176,6 @@ def test_dropout_drops_its_share_in_every_place_and_keeps_the_mean(rate):
     torch.testing.assert_close(kept.max(), torch.tensor(1 / (1 - rate)), rtol=1e-3, atol=0)
 
 
-@pytest.mark.slow
 @needs_kernels
 @linears(1e-5, 0.04)
 @settings(max_examples=15)

@@ -18,6 +18,7 @@ from chartless.lightning_modules import SpanClassifier
 from chartless.models.storage import load_model
 from support import HELPERS, tiny_module, trainer
 
+pytestmark = pytest.mark.slow
 TEXT = f"the owl sees the old barn .\n\nthe owl\n{'owl ' * 41}\nthe mouse hears the owl .\n"
 
 

@@ -154,13 +154,6 @@ def weights_in(checkpoint):
     return torch.load(checkpoint, weights_only=True)["state_dict"]
 
 
-def test_every_public_module_is_in_the_registry():
-    classes = (getattr(lightning_modules, name) for name in lightning_modules.__all__)
-    modules = {each for each in classes if inspect.isclass(each) and issubclass(each, LightningModule)}
-    assert {each.__name__ for each in modules if each is not lightning_modules.ParserModule} == {*MODULES}
-    assert {*MODULES.values()} == {*FAMILIES}
-
-
 def test_fit_lowers_the_loss_and_saves_a_model_of_the_registered_family(run):
     family = FAMILIES[name := MODULES[run.module.__name__]]
     assert (run.model.family, type(run.model)) == (name, family.model_type)

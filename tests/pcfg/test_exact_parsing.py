@@ -107,7 +107,6 @@ def test_the_yardstick_answers(path, name):
             )
 
 
-@pytest.mark.slow
 @PATHS
 def test_nothing_underflows_at_300_words(path, write):
     # X explains every span far better than S does, which defeats scaling a span's scores by their maximum.
@@ -151,7 +150,6 @@ def test_differences_too_small_for_float32_are_settled_as_in_float64(symbols, no
         assert found == (nodes if parsed else [[0, 0, 0]] * (2 * len(words) - 1))
 
 
-@pytest.mark.slow
 def test_a_parse_depends_on_no_other_sentence_however_the_work_is_divided():
     grammar, draw = nearly_tied_grammar(0, 4, 1e-3, 0.1), np.random.default_rng(0)
     lengths = draw.permutation([*draw.integers(1, 30, 600), 299, 300, 301, 310])
@@ -178,7 +176,6 @@ def test_an_unusable_sentence_is_named(words, message):
         ExactParser(small_grammar(0)).parse([["a"], words])
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not torch_struct_cky.is_available(), reason="torch-struct is not installed")
 @settings(max_examples=30)
 @given(seed=st.integers(0, 99), sentences=SENTENCES)

@@ -100,7 +100,6 @@ def test_an_em_step_is_the_normalised_gradient_and_never_lowers_the_likelihood()
     assert likelihood(stepped) > likelihood(weights)
 
 
-@pytest.mark.slow
 def test_samples_and_the_entropy_follow_the_enumerated_distribution(grammar_of):
     grammar = grammar_of(AMBIGUOUS)
     sentences = [words for n in (2, 3) for words in np.array(list(np.ndindex(*[2] * n))).choose(["a", "b"]).tolist()]
@@ -130,7 +129,6 @@ def test_the_commands_repeat_themselves_for_a_seed(cli, tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_the_default_grammar_is_like_the_papers(cli):
     figures = json.loads(cli("grammar", "info", "-", "--json", stdin=cli("grammar", "new").out).out)
     assert (figures["nonterminals"], figures["binary_rules"], figures["lexical_rules"]) == (20, 400, 5000)

@@ -14,7 +14,6 @@ from chartless.pcfg.charts import ExactParser
 from chartless.pcfg.grammar_files import read_grammar
 from support import small_grammar
 
-pytestmark = pytest.mark.slow
 SYMBOLS = 12_000
 
 

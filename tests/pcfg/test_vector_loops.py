@@ -14,7 +14,6 @@ from chartless.pcfg.grammar import Grammar
 from chartless.pcfg.tensors.charts import TorchCharts
 from support import small_grammar
 
-pytestmark = pytest.mark.slow
 
 
 def random_grammar(seed, scale=0.1, symbols=9):

@@ -78,7 +78,6 @@ def test_a_model_of_each_family_and_encoder_gives_the_same_output(name, released
         assert_close(found, stored["language_model"])
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("users_folder")
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_validates_and_resumes_as_it_did(name):
@@ -105,7 +104,6 @@ def test_a_checkpoint_loads_into_its_class_with_the_runs_weights(name):
     torch.testing.assert_close(module.state_dict(), torch.load(path)["state_dict"], atol=0, rtol=0)
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("users_folder")
 def test_a_span_classifiers_run_validates_resumes_and_fine_tunes(cli):
     shutil.copytree(DATA / "format-4", "run")
@@ -129,7 +127,6 @@ def test_a_run_that_a_signal_stopped_in_mid_epoch_ends_as_the_uninterrupted_one_
         assert_close(found, stored)
 
 
-@pytest.mark.slow
 def test_a_saved_spacy_pipeline_and_a_document_that_it_parsed():
     import spacy
 

@@ -288,6 +288,7 @@ def test_a_common_word_is_no_abbreviation():
     )
 
 
+@pytest.mark.slow
 @needs_shared
 def test_real_treebanks_are_recognised():
     for path in ("craft/penn/11532192.tree", "icon/dev.txt"):

@@ -148,6 +148,7 @@ def test_a_failed_download_leaves_nothing_behind(served_dev, tmp_path):
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize(("name", "trees"), [("craft", 2780), ("icon", 1000)])
 def test_the_real_files_match_the_shipped_checksums(server, name, trees):

@@ -57,7 +57,6 @@ def test_scoring_ignores_them_unless_asked(cli, tmp_path):
         assert json.loads(cli("score", tmp_path / "gold", tmp_path / "predicted", "--json", *flags).out)["f1"] == f1
 
 
-@pytest.mark.slow
 def test_a_parser_learns_them_and_is_validated_without_them(cli, toy, tmp_path):
     for split, tag in [("train", "SBJ"), ("dev", "LOC")]:
         (tmp_path / split).write_text((toy / f"{split}.trees").read_text().replace("(S (NP", f"(S (NP-{tag}-1"))

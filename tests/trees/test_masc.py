@@ -111,6 +111,7 @@ def test_each_cleaning_rule(rule):
     assert clean_masc(tree).brackets() == cleaned
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize(("split", "count"), [("train", 28_856), ("dev", 1_724), ("test", 1_994)])
 def test_every_tree_has_one_root_and_only_penn_labels_and_tags(split, count):
@@ -127,6 +128,7 @@ def test_every_tree_has_one_root_and_only_penn_labels_and_tags(split, count):
             assert_well_formed(tree, tree.words)
 
 
+@pytest.mark.slow
 @needs_shared
 def test_it_is_downloaded_and_verified_or_read_from_a_clone(tmp_path, monkeypatch):
     for row in masc_documents("dev"):

@@ -166,6 +166,7 @@ def test_statistics_and_binarising(cli):
     assert "(@X (A b) (A c))" in cli("treebank", "--binarize", stdin="(X (A a) (A b) (A c))").out
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize(("split", "counts"), [("train", (18951, 493380, 361394)), ("dev", (2780, 67652, 49677))])
 def test_craft_has_its_published_counts(cli, split, counts):
@@ -175,6 +176,7 @@ def test_craft_has_its_published_counts(cli, split, counts):
     assert tuple(json.loads(result.out)[key] for key in ("trees", "words", "phrases")) == counts
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize(("pattern", "opening"), [("icon/*.txt", r"^\("), ("samples/*/*.p[st][db]", r"^\((ROOT| \()")])
 def test_published_treebanks_load_whole(pattern, opening, caplog):

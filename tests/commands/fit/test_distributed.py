@@ -16,6 +16,7 @@ from jobs import (
     finish,
     free_port,
     rows,
+    run_on_two_nodes,
     start,
     witnessed,
 )
@@ -52,79 +53,99 @@ def family_arguments(toy, pcfg, family):
     return ["-c", f"rnng-{ON_WORDS[family]}", *model, *data, "--data.batch_tokens=128"]
 
 
-@pytest.fixture(scope="module")
-def job(cli, toy, pcfg, tmp_path_factory):
-    """One job of two nodes, whose commands follow one another. If any left the processes out of step, the rest fail."""
-    folder, commands = tmp_path_factory.mktemp("job"), {}
+class Job:
+    """Commands that two nodes run one after another. If any leaves the processes out of step, the rest fail."""
 
-    def add(name, command, *arguments, run=None):
-        commands[name] = [command, *arguments, *QUIET, "--output", folder / (run or name)]
+    def __init__(self, folder):
+        self.folder, self.commands = folder, {}
 
-    for family in FAMILIES:
-        steps = ["--trainer.max_steps=5", "--trainer.accumulate_grad_batches=2", callback("Witness")]
-        add(family, "fit", *family_arguments(toy, pcfg, family), "-c", "ddp", *steps)
-    (folder / "text").write_bytes(b"the owl sees the old barn .\n\n\xff\nthe owl\nthe mouse hears the owl .\n")
-    for family in ("GradientDecoding", "DiscriminativeRNNG"):
-        add(f"predict {family}", "predict", "--data.predict", folder / "text", run=family)
-    add("test", "test", "--data.longer_tests=[13]", run="copy-gate")
-    ngram = ["--model=KneserNey", "--data.train", toy / "train.trees"]
-    assert cli("fit", *ngram, "--output", folder / "ngram").status == 0
-    add("test ngram", "test", "--data.test", toy / "test.trees", run="ngram")
-    add("fit ngram", "fit", *ngram)
+    def add(self, name, command, *arguments, run=None):
+        self.commands[name] = [command, *arguments, *QUIET, "--output", self.folder / (run or name)]
 
-    tiny = ["-c", toy / "tiny.yaml", "--trainer.max_epochs=3"]
-    benchmark = json.dumps({"class_path": "CKYBenchmark", "init_args": BRIEF_BENCHMARK})
-    mixed = ["-c", "ddp", "-c", "ddp-mixed", callback("Witness"), f"--trainer.callbacks+={benchmark}"]
-    add("mixed", "fit", *tiny, *mixed, "--model.optimizer.warmup_steps=0", "--wandb.mode=offline")
-    dropout = [*tiny, "--model.encoder.dropout=0.2", "--trainer.log_every_n_steps=1"]
-    add("whole", "fit", *dropout)
-    add("stopped", "fit", *dropout, callback("Mishap", what="SIGTERM", batch=5, rank=1))
-    add("full disk", "fit", "--resume", callback("Mishap", what="full disk", batch=6), run="stopped")
-    add("resumed", "fit", "--resume", "--trainer.callbacks=null", run="stopped")
-    add("nan", "fit", *tiny, callback("Mishap", what="nan loss", batch=1, rank=1))
-    (folder / "disk 0").symlink_to("whole")
-    add("unshared", "fit", *dropout, "--resume", run="disk $RANK")
-    add("no file", "fit", *tiny, "--data.dev", folder / "absent")
-    add("stdin", "predict", "--data.predict=-", run="whole")
-    add("clock", "fit", *tiny, "--trainer.val_check_interval=00:00:00:01")
-    add("sampling", "fit", *family_arguments(toy, pcfg, "transformer"), "--data.seed=77", "--trainer.max_steps=0")
+    def run_under_torchrun(self):
+        (self.folder / "commands").write_text(json.dumps(self.commands, default=str))
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+        torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        script = [HELPERS / "jobs.py", self.folder / "commands"]
+        environment = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        with (self.folder / "log").open("w") as log:
+            nodes = [
+                subprocess.Popen([*torchrun, f"--node-rank={node}", *script], env=environment, stdout=log, stderr=log)
+                for node in (0, 1)
+            ]
+            try:
+                assert [node.wait(900) for node in nodes] == [0, 0], (self.folder / "log").read_text()
+            finally:
+                for node in nodes:
+                    node.terminate()
 
-    (folder / "commands").write_text(json.dumps(commands, default=str))
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
-    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    script = [HELPERS / "jobs.py", folder / "commands"]
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    with (folder / "log").open("w") as log:
-        nodes = [
-            subprocess.Popen([*torchrun, f"--node-rank={node}", *script], env=environment, stdout=log, stderr=log)
-            for node in (0, 1)
-        ]
-        try:
-            assert [node.wait(900) for node in nodes] == [0, 0], (folder / "log").read_text()
-        finally:
-            for node in nodes:
-                node.terminate()
-    reports = [json.loads((folder / f"commands.{rank}").read_text()) for rank in (0, 1)]
-
-    def results(name, status=0):
+    def results(self, name, status=0):
+        reports = [json.loads((self.folder / f"commands.{rank}").read_text()) for rank in (0, 1)]
         both = [SimpleNamespace(**report[name]) for report in reports]
         assert both[0].status == status, both[0].err
         return both
 
-    return SimpleNamespace(folder=folder, results=results)
+
+@pytest.fixture(scope="module")
+def job(toy, tmp_path_factory):
+    """The span classifier's steps, interruptions and failures."""
+    job, tiny = Job(tmp_path_factory.mktemp("job")), ["-c", toy / "tiny.yaml", "--trainer.max_epochs=3"]
+    job.add("witnessed", "fit", *tiny, "-c", "ddp", "--trainer.accumulate_grad_batches=2", callback("Witness"))
+    dropout = [*tiny, "--model.encoder.dropout=0.2", "--trainer.log_every_n_steps=1"]
+    job.add("whole", "fit", *dropout)
+    job.add("stopped", "fit", *dropout, callback("Mishap", what="SIGTERM", batch=5, rank=1))
+    job.add("full disk", "fit", "--resume", callback("Mishap", what="full disk", batch=6), run="stopped")
+    job.add("resumed", "fit", "--resume", "--trainer.callbacks=null", run="stopped")
+    job.add("nan", "fit", *tiny, callback("Mishap", what="nan loss", batch=1, rank=1))
+    (job.folder / "disk 0").symlink_to("whole")
+    job.add("unshared", "fit", *dropout, "--resume", run="disk $RANK")
+    job.add("no file", "fit", *tiny, "--data.dev", job.folder / "absent")
+    job.add("stdin", "predict", "--data.predict=-", run="whole")
+    job.add("clock", "fit", *tiny, "--trainer.val_check_interval=00:00:00:01")
+    job.add("fit ngram", "fit", "--model=KneserNey", "--data.train", toy / "train.trees")
+    run_on_two_nodes(job.commands, job.folder / "commands")
+    return job
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_steps_gradients_are_those_of_the_global_batch(job, family):
+@pytest.fixture(scope="module")
+def matrix(cli, toy, pcfg, tmp_path_factory):
+    """Every family and every command, started by torchrun itself."""
+    job = Job(tmp_path_factory.mktemp("matrix"))
+    for family in FAMILIES:
+        steps = ["--trainer.max_steps=5", "--trainer.accumulate_grad_batches=2", callback("Witness")]
+        job.add(family, "fit", *family_arguments(toy, pcfg, family), "-c", "ddp", *steps)
+    (job.folder / "text").write_bytes(b"the owl sees the old barn .\n\n\xff\nthe owl\nthe mouse hears the owl .\n")
+    for family in ("GradientDecoding", "DiscriminativeRNNG"):
+        job.add(f"predict {family}", "predict", "--data.predict", job.folder / "text", run=family)
+    job.add("test", "test", "--data.longer_tests=[13]", run="copy-gate")
+    ngram = ["--model=KneserNey", "--data.train", toy / "train.trees"]
+    assert cli("fit", *ngram, "--output", job.folder / "ngram").status == 0
+    job.add("test ngram", "test", "--data.test", toy / "test.trees", run="ngram")
+
+    tiny = ["-c", toy / "tiny.yaml", "--trainer.max_epochs=3"]
+    benchmark = json.dumps({"class_path": "CKYBenchmark", "init_args": BRIEF_BENCHMARK})
+    mixed = ["-c", "ddp", "-c", "ddp-mixed", callback("Witness"), f"--trainer.callbacks+={benchmark}"]
+    job.add("mixed", "fit", *tiny, *mixed, "--model.optimizer.warmup_steps=0", "--wandb.mode=offline")
+    job.add("sampling", "fit", *family_arguments(toy, pcfg, "transformer"), "--data.seed=77", "--trainer.max_steps=0")
+    job.run_under_torchrun()
+    return job
+
+
+CASES = [("job", "witnessed"), *(pytest.param("matrix", family, marks=pytest.mark.slow) for family in FAMILIES)]
+
+
+@pytest.mark.parametrize(("fixture", "family"), CASES)
+def test_a_steps_gradients_are_those_of_the_global_batch(request, fixture, family):
+    job = request.getfixturevalue(fixture)
     assert job.results(family)[1].status == 0
     first, second = witnessed(job.folder / family)
     torch.testing.assert_close(first["last"], second["last"], atol=0, rtol=0)
     assert_gradients_are_the_global_batchs(job.folder / family)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_the_figures_of_an_odd_number_of_sentences_are_those_of_one_process(cli, job, family):
-    run = job.folder / family
+@pytest.mark.parametrize(("fixture", "family"), CASES)
+def test_the_figures_of_an_odd_number_of_sentences_are_those_of_one_process(cli, request, fixture, family):
+    run = request.getfixturevalue(fixture).folder / family
     result = cli("validate", "--output", run, *QUIET)
     assert result.status == 0, result.err
     *in_fit, alone = (row for row in rows(run) if "val_loss" in row)
@@ -134,7 +155,7 @@ def test_the_figures_of_an_odd_number_of_sentences_are_those_of_one_process(cli,
 
 
 def test_the_processes_get_equal_shares_reshuffled_each_epoch_and_their_own_dropout(job):
-    first, second = witnessed(job.folder / "mixed")
+    first, second = witnessed(job.folder / "witnessed")
     assert first["seed"] != second["seed"]
     for epoch in range(3):
         shares = first["epochs"][epoch], second["epochs"][epoch]
@@ -143,9 +164,10 @@ def test_the_processes_get_equal_shares_reshuffled_each_epoch_and_their_own_drop
     assert first["epochs"][0] != first["epochs"][1] != first["epochs"][2]
 
 
-def test_mixed_precision_with_accumulation_the_benchmark_and_one_wandb_run(job):
-    first, second = job.results("mixed")
-    run = job.folder / "mixed"
+@pytest.mark.slow
+def test_mixed_precision_with_accumulation_the_benchmark_and_one_wandb_run(matrix):
+    first, second = matrix.results("mixed")
+    run = matrix.folder / "mixed"
     losses = [row["val_loss"] for row in rows(run) if "val_loss" in row]
     assert witnessed(run)[0]["precision"] == "bf16-mixed"
     assert losses[2] < losses[0]
@@ -153,21 +175,23 @@ def test_mixed_precision_with_accumulation_the_benchmark_and_one_wandb_run(job):
     assert len(list(run.glob("wandb/offline-run-*"))) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["GradientDecoding", "DiscriminativeRNNG"])
-def test_predict_prints_once_and_in_input_order(cli, job, family):
-    first, second = job.results(f"predict {family}", status=1)
-    alone = cli("predict", "--output", job.folder / family, "--data.predict", job.folder / "text", *QUIET)
+def test_predict_prints_once_and_in_input_order(cli, matrix, family):
+    first, second = matrix.results(f"predict {family}", status=1)
+    alone = cli("predict", "--output", matrix.folder / family, "--data.predict", matrix.folder / "text", *QUIET)
     assert (first.out, second.out) == (alone.out, "")
     assert [bool(line) for line in first.out.splitlines()] == [True, False, False, True, True]
 
 
-def test_several_test_sets_and_a_model_with_no_weights_are_scored_as_in_one_process(cli, job, toy):
+@pytest.mark.slow
+def test_several_test_sets_and_a_model_with_no_weights_are_scored_as_in_one_process(cli, matrix, toy):
     for name, run, flags in [
         ("test", "copy-gate", ["--data.longer_tests=[13]"]),
         ("test ngram", "ngram", ["--data.test", toy / "test.trees"]),
     ]:
-        first, second = job.results(name)
-        alone = cli("test", "--output", job.folder / run, *flags, "--trainer.logger=false", *QUIET)
+        first, second = matrix.results(name)
+        alone = cli("test", "--output", matrix.folder / run, *flags, "--trainer.logger=false", *QUIET)
         assert (json.loads(first.out), second.out) == (pytest.approx(json.loads(alone.out), abs=0.011), "")
 
 
@@ -202,8 +226,9 @@ def test_a_failure_ends_every_node_with_its_cause(job, name, message):
     assert [(each.status, message in each.err) for each in job.results(name, status=2)] == [(2, True)] * 2
 
 
-def test_a_corpus_is_sampled_by_one_process_only(job):
-    first, second = job.results("sampling")
+@pytest.mark.slow
+def test_a_corpus_is_sampled_by_one_process_only(matrix):
+    first, second = matrix.results("sampling")
     assert (first.err.count("are not in the cache"), second.err.count("are not in the cache")) == (2, 0)
 
 

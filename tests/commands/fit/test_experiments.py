@@ -47,7 +47,6 @@ def test_the_best_validation_f1_equals_score_on_the_parsed_file(cli, runs, toy):
     assert scored["f1"] == round(max(column(run, "val_f1")), 2)
 
 
-@pytest.mark.slow
 def test_a_run_can_be_given_its_test_split_later(cli, runs, toy, tmp_path):
     run = shutil.copytree(runs(), tmp_path / "run")
     history = column(run, "val_f1")
@@ -59,7 +58,6 @@ def test_a_run_can_be_given_its_test_split_later(cli, runs, toy, tmp_path):
     assert column(run, "val_f1") == [*history, max(history)]
 
 
-@pytest.mark.slow
 def test_predict_keeps_one_line_out_for_each_line_in(cli, runs, tmp_path):
     (tmp_path / "text").write_bytes(b"the owl sees the old barn .\n\n\xff\nthe owl\n\n")
     predicted = cli("predict", "--output", runs(), "--data.predict", tmp_path / "text")
@@ -69,7 +67,6 @@ def test_predict_keeps_one_line_out_for_each_line_in(cli, runs, tmp_path):
     assert cli("predict", "--output", runs(), "--data.predict", "-", stdin="\n \n")[:2] == (0, "\n\n")
 
 
-@pytest.mark.slow
 def test_a_checkpoint_brings_its_labels_and_does_not_override_the_decoder(cli, runs, toy, tmp_path, monkeypatch):
     (tmp_path / "other").write_text("(X (Y the) (Y owl))")
     used = []
@@ -285,6 +282,7 @@ def test_a_malformed_config_is_named(cli, tmp_path, text, message):
     assert (result.status, f"my.yaml{message}" in result.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_two_processes_train_and_count_each_sentence_once(cli, toy, tmp_path):
     def in_two_processes(*arguments):
         command = [

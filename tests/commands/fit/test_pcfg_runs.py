@@ -221,6 +221,7 @@ def test_each_scale_makes_one_pass_with_a_falling_rate(cli, pcfg, tmp_path, scal
     assert rates[-1] < rates[0] / 3
 
 
+@pytest.mark.slow
 def test_two_processes_train_on_fresh_sentences_benchmark_and_count_as_one(cli, pcfg, tmp_path):
     configs = ["--config", "pcfg-quick", "--config", pcfg / "tiny.yaml", "--trainer.accelerator=cpu"]
     command = [

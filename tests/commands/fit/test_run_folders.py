@@ -8,7 +8,7 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jobs import assert_same_training, finish, free_port, rows, start, untimed_rows
+from jobs import assert_same_training, rows, run_on_two_nodes, untimed_rows
 from pytorch_lightning.callbacks import LambdaCallback
 
 from chartless import InputError
@@ -75,13 +75,10 @@ def test_a_fit_that_another_overtook_before_it_had_the_lock_is_refused(
 @pytest.mark.skipif(sys.platform != "linux", reason="needs gloo on Linux's loopback")
 def test_every_node_ends_if_the_folder_is_in_use(toy, tmp_path):
     command = {"fit": ["fit", "-c", toy / "tiny.yaml", "--output", tmp_path / "run"]}
-    job = {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1", "LOCAL_RANK": "0"}
-    job |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
     with locked(tmp_path / "run", inside=True):
-        nodes = [start(command, tmp_path / rank, RANK=rank, GROUP_RANK=rank, **job) for rank in "01"]
-        assert list(map(finish, nodes)) == [0, 0]
+        run_on_two_nodes(command, tmp_path / "report")
     for rank in "01":
-        result = json.loads((tmp_path / rank).read_text())["fit"]
+        result = json.loads((tmp_path / f"report.{rank}").read_text())["fit"]
         assert (result["status"], "is in use" in result["err"]) == (2, True), result["err"]
 
 

@@ -107,7 +107,6 @@ def test_operations_are_a_polynomial_of_the_claimed_degree_in_length(splits, deg
     assert not np.diff(counts, degree + 1).any()
 
 
-@pytest.mark.slow
 def test_with_growing_splits_the_operations_are_linear_in_the_spans_and_the_splits_that_they_try():
     """So they grow as n² log n. No matrix product depends on the number of all splits."""
     model = new_module(LearnedChart, small_grammar(0), chart=LearnedChartOptions(growth=2)).model

@@ -65,7 +65,6 @@ def test_a_faulty_derivation_is_refused(actions, message):
         actions_to_tree(actions, ["w"])
 
 
-@pytest.mark.slow
 def test_a_very_deep_tree_needs_no_recursion():
     tree = Tree(["w"], ["XX"], [Span(0, 1, "S")] * 4_000)
     assert actions_to_tree(tree_to_actions(tree), ["w"]) == tree
@@ -166,14 +165,12 @@ def test_the_factored_softmax_sums_to_one(width, words):
     torch.testing.assert_close(softmax(states, chosen), everything[range(3), chosen])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES | IN_ORDER)
 def test_the_generative_probabilities_of_all_sentences_and_trees_sum_to_one(shape):
     model = small_rnng(True, shape, words=("a",), labels=("A", "B"), max_open=2, max_words=3)
     assert math.fsum(p for words in all_sentences(model) for p in enumerated(model, words).values()) == pytest.approx(1)
 
 
-@pytest.mark.slow
 @EVERY_SHAPE
 def test_the_discriminative_probabilities_of_a_sentences_trees_sum_to_one(shape):
     model = small_rnng(False, shape, labels=("A", "B"), max_open=2)
@@ -197,7 +194,6 @@ def test_impossible_options_are_refused(options, message):
         GenerativeOptions(**options)
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not int8_training.is_supported(), reason="needs AVX-512 VNNI")
 def test_int8_training_gives_nearly_the_same_gradients_and_changes_no_evaluation():
     trees, gradients, evaluated = trees_of(FEW_TREES), [], []

@@ -39,7 +39,6 @@ def language_model(model, **search):
     return LanguageModel(model, device="cpu", search=SearchOptions(**search))
 
 
-@pytest.mark.slow
 @WIDE
 @EVERY_SHAPE
 def test_a_wide_search_finds_the_enumerated_probability_and_best_tree(shape, search, monkeypatch):
@@ -51,7 +50,6 @@ def test_a_wide_search_finds_the_enumerated_probability_and_best_tree(shape, sea
         assert trees[found.tree] == pytest.approx(max(trees.values()))
 
 
-@pytest.mark.slow
 def test_narrower_beams_give_lower_bounds_that_rise_to_the_truth():
     model, words = small_rnng(True, max_words=3, **BOUNDED), SENTENCES[0]
     sizes = [(1, 1), (10, 3), (100, 10), (1_000, 100), (5_000, 300)]
@@ -67,7 +65,6 @@ def enumerated_prefixes(model, words):
     return [sum(p for each, p in sentences.items() if each[:size] == words[:size]) for size in range(len(words) + 1)]
 
 
-@pytest.mark.slow
 @WIDE
 @ORDERS
 def test_a_wide_searchs_surprisals_are_those_of_the_enumerated_prefixes(order, search, monkeypatch):
@@ -78,7 +75,6 @@ def test_a_wide_searchs_surprisals_are_those_of_the_enumerated_prefixes(order, s
     assert surprisals == pytest.approx(-np.diff(np.log2(prefixes)))
 
 
-@pytest.mark.slow
 @ORDERS
 @torch.no_grad()
 def test_a_few_particles_are_right_on_average_where_a_beam_as_narrow_is_not(order, monkeypatch):
@@ -162,7 +158,6 @@ def test_the_batched_beam_is_the_plain_one(beam, word_beam, fast_track, monkeypa
         assert sum(surprisals) == pytest.approx(-math.log2(sum(map(math.exp, scores))))
 
 
-@pytest.mark.slow
 @EVERY_SHAPE
 def test_importance_sampling_converges_to_the_enumerated_probability(shape):
     model = with_proposal(shape, max_words=3, **BOUNDED)
@@ -173,7 +168,6 @@ def test_importance_sampling_converges_to_the_enumerated_probability(shape):
         assert trees[found.tree] == pytest.approx(max(trees.values()))
 
 
-@pytest.mark.slow
 def test_the_effective_sample_size_is_the_one_that_the_two_distributions_imply():
     model, words = with_proposal(max_words=3, **BOUNDED), ["b", "a"]
     joint, proposed = enumerated(model, words), enumerated(model.proposal, words)
@@ -274,7 +268,6 @@ def test_search_ends_with_a_tree_whichever_action_a_model_insists_on(decoder, fa
         assert most_open(tree) <= 12
 
 
-@pytest.mark.slow
 @EVERY_SHAPE
 @torch.no_grad()
 def test_generated_sentences_come_as_often_as_their_probability_says(shape):

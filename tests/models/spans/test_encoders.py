@@ -15,7 +15,6 @@ from chartless.models.spans.subwords import SubwordTokenizer
 from chartless.models.storage import save_model
 from support import DATA, FEW_TREES, assert_well_formed, tiny_module, trees_of
 
-pytestmark = pytest.mark.slow
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ENCODERS = [MINILM, "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"]
 TREES = trees_of(FEW_TREES)
@@ -31,6 +30,7 @@ def fetched(name):
     return name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ENCODERS)
 def test_subwords_are_the_encoders_own_and_no_word_is_lost_or_special(name):
     original = transformers.AutoTokenizer.from_pretrained(fetched(name))
@@ -51,6 +51,7 @@ def test_a_pretrained_tokenizer_gets_ascii_for_the_quotes_and_dashes_that_it_lac
     assert window.subwords == original("\" A'a -- \u00ab ...").input_ids
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ENCODERS)
 @pytest.mark.parametrize("variant", ["classifier", "gradient", "chart"])
 def test_each_parser_trains_saves_and_parses_on_each_encoder(name, variant, tmp_path, monkeypatch):
@@ -78,6 +79,7 @@ def test_each_parser_trains_saves_and_parses_on_each_encoder(name, variant, tmp_
         assert_well_formed(tree, words)
 
 
+@pytest.mark.slow
 def test_a_named_encoder_can_start_from_scratch():
     encoders = [
         new_encoder(EncoderOptions(name=fetched(MINILM), pretrained=flag), [], eager=False)[0] for flag in (True, False)
@@ -87,6 +89,7 @@ def test_a_named_encoder_can_start_from_scratch():
     assert not torch.allclose(pretrained, scratch)
 
 
+@pytest.mark.slow
 def test_a_local_bf16_encoder_trains_in_fp32_within_its_positions(tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(fetched("FacebookAI/roberta-base"))
     shape = {"hidden_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1, "max_position_embeddings": 34}
@@ -99,6 +102,7 @@ def test_a_local_bf16_encoder_trains_in_fp32_within_its_positions(tmp_path):
     assert len(Parser(model).parse([["owl"] * 100])[0].tags) == 100
 
 
+@pytest.mark.slow
 def test_an_unusable_encoder_is_explained(tmp_path):
     with pytest.raises(InputError, match="cannot load the encoder"):
         new_encoder(EncoderOptions(name=str(tmp_path)), [], eager=False)
@@ -116,6 +120,7 @@ def local_encoder(folder, kind, **shape):
     return str(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "shape"),
     [
@@ -140,6 +145,7 @@ def test_other_families_train_with_fewer_layers_and_parse_when_saved(kind, shape
     assert Parser.from_pretrained(tmp_path / "model", precision="fp32").parse(sentences) == alone
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "shape", "cause"),
     [

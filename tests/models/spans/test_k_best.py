@@ -84,7 +84,6 @@ def test_the_search_equals_enumeration(k, problem, seed, ties):
     assert has_tree(length, vocabulary, rules) == bool(expected)
 
 
-@pytest.mark.slow
 def test_every_tree_is_found_once_and_no_depth_recurses():
     def flat(spans):
         return torch.tensor([0.0, 1.0, 0.5]).expand(len(spans.first), -1)
@@ -95,7 +94,6 @@ def test_every_tree_is_found_once_and_no_depth_recurses():
     assert len(deep.phrases) == deep.score == 2 * 1_100 - 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", ["SpanClassifier", "GradientDecoding", "ChartParser"])
 def test_the_first_of_the_k_best_is_the_cky_tree_alone_or_in_a_batch(runs, model):
     parser = Parser.from_pretrained(runs(model), decoder="cky", precision="fp32")

@@ -56,7 +56,6 @@ def batches(draw):
     return scores.masked_fill(is_padding(scores, lengths), rubbish), lengths
 
 
-@pytest.mark.slow
 @given(batches())
 def test_everything_agrees_with_enumeration(batch):
     scores, lengths = batch
