@@ -171,7 +171,9 @@ def test_validate_test_predict_and_parse_agree_with_fit_and_need_only_the_run(cl
     assert cli("validate", "--output", folder).status == 0
     *in_fit, again = (row for row in rows(folder) if "val_loss" in row)
     (best,) = (row for row in in_fit if row["step"] == again["step"])
-    assert {name: again[name] for name in best} == pytest.approx(best, rel=1e-4)
+    # A validation in `fit` also logs the totals of training so far.
+    scores = {name: value for name, value in best.items() if name.startswith(("val_", "epoch"))}
+    assert {name: again[name] for name in scores} == pytest.approx(scores, rel=1e-4)
 
     tested, predicted = json.loads(cli("test", "--output", folder).out), cli("predict", "--output", folder)
     search = [f"--particles={AT_MOST['particles']}"] * run.model.can(Ability.GENERATE)

@@ -154,7 +154,7 @@ class ChartlessCLI(LightningCLI):
         ]
         with suppress(ArgumentError):
             defaults = self.parser.parse_args([*words[:2], *classes, *(w for w in words if w.startswith("--data="))])
-            return list(flat_settings(yaml.safe_load(self.parser.dump(defaults, skip_none=False))))
+            return list(flat_settings(yaml.safe_load(self.parser.dump(defaults, skip_unset=False))))
         return []
 
     def before_instantiate_classes(self) -> None:
@@ -171,7 +171,7 @@ class ChartlessCLI(LightningCLI):
         recorded = config.clone()
         for key in ("output", "resume", "import"):
             recorded.pop(key, None)
-        self.config_text = self.parser.dump(recorded, skip_none=False)
+        self.config_text = self.parser.dump(recorded, skip_unset=False)
 
         if "grammar" in data and arguments.stored and self.run.grammar.is_file() and not SOURCES & {*arguments.given}:
             data.grammar = str(self.run.grammar.absolute())
