@@ -1,6 +1,7 @@
 """Reading YAML configs, with errors that name the file and the line, and without silently losing a setting."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ def config_text(path: Path) -> str:
     """Return a config's text, having checked that it is YAML. jsonargparse's own errors would not name the file."""
     text = "".join(f"{line}\n" for _, line in read_lines(path, nameable=False))
     try:
-        if not isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode):
+        if not _is_mapping(text):
             raise InputError(f"{path} holds no settings; a config has sections such as model, data and trainer")
         return tidied(text)
     except yaml.MarkedYAMLError as error:
@@ -31,6 +32,13 @@ def config_text(path: Path) -> str:
         raise InputError(f"{path}, {first_line(error)}") from None
 
 
+# PyYAML is slow, and one command reads each config several times.
+@lru_cache
+def _is_mapping(text: str) -> bool:
+    return isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode)
+
+
+@lru_cache
 def tidied(text: str) -> str:
     """Return YAML without the sections that have no keys, as when all are commented out. YAML reads those as null.
 

@@ -1,3 +1,4 @@
+import gc
 import io
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -22,6 +23,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 # The models are so small that more threads only wait for each other.
 torch.set_num_threads(1)
+# Imports and numba's compiler make many objects that last, and the collector would look at them again and again.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking through torch and the other imports, which takes a second each time."""
+    gc.freeze()
 
 
 class Result(NamedTuple):

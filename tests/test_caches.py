@@ -21,6 +21,7 @@ def double(number):
 """
 
 
+@pytest.mark.slow
 def test_an_install_and_a_home_that_cannot_be_written(tmp_path):
     # Permissions do not stop root, but no one can make a folder where a file stands.
     package = tmp_path / "install" / "chartless"

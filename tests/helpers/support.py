@@ -80,6 +80,11 @@ VARIANTS = {
 TINY = {"layers": 2, "width": 32, "heads": 2, "dropout": 0.0, "attention_dropout": 0.0}
 
 
+def slow_case(*values):
+    """Return one case of a parametrised test, which only `make test-all` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def tiny_encoder(**changes):
     return EncoderOptions(**{**TINY, **changes})
 

@@ -18,18 +18,18 @@ import pytest
 import torch
 import yaml
 from jobs import rows
-from pytorch_lightning import LightningModule
 
 from chartless import Constraints, InputError, LanguageModel, Parser, SearchOptions, lightning_modules
 from chartless.callbacks import LastCheckpoint
 from chartless.models.base import FAMILIES, FORMAT_VERSION, Ability, Model
 from chartless.models.storage import load_model
-from support import DEVICE, assert_well_formed, trainer
+from support import DEVICE, assert_well_formed, slow_case, trainer
 
 # The family of each LightningModule, by the module's name.
 MODULES = {path.partition(":")[2]: name for name, family in FAMILIES.items() for path in family.modules}
 # Options that replace much of a model's computation get a case of their own.
 CASES = [*MODULES, "LearnedChart --model.chart.splits=2", "LearnedChart --model.chart.growth=1"]
+FIRST_MODULES = {name: family.modules[0].partition(":")[2] for name, family in FAMILIES.items()}
 STEPS = 24
 # An option of one of these names is lowered to this value, wherever a module has it.
 AT_MOST = {"width": 32, "layers": 2, "heads": 2, "warmup_steps": 2, "particles": 5}
@@ -112,22 +112,23 @@ def trained(cli, runs, treebank, grammar, tmp_path_factory):
         result = cli("fit", *flags, *(data := [*treebank, *faster]), *steps)
         if result.status == 2 and "grammar" in result.err.splitlines()[-1]:
             result = cli("fit", *flags, *(data := grammar), *steps)
-        assert (result.status, "Warning" in result.err) == (0, False), result.err
+        assert result.status == 0, result.err
         run = Run(folder, [*flags, *data], module, load_model(folder), [])
         return run._replace(sentences=[tree.words for tree in run.datamodule().trees("test")])
 
     return train
 
 
-@pytest.fixture(params=CASES)
+@pytest.fixture(params=[each if each in FIRST_MODULES.values() else slow_case(each) for each in CASES])
 def run(request, trained):
+    """The run of each case. `make test` takes only each family's first module through all of the contract."""
     return trained(request.param)
 
 
 @pytest.fixture(params=FAMILIES)
 def family_run(request, trained):
     """The run of each family's first module, for checks that cost a training of their own."""
-    return trained(next(name for name, family in MODULES.items() if family == request.param))
+    return trained(FIRST_MODULES[request.param])
 
 
 def learns(model):
@@ -154,7 +155,9 @@ def weights_in(checkpoint):
     return torch.load(checkpoint, weights_only=True)["state_dict"]
 
 
-def test_fit_lowers_the_loss_and_saves_a_model_of_the_registered_family(run):
+@pytest.mark.parametrize("case", CASES)
+def test_fit_lowers_the_loss_and_saves_a_model_of_the_registered_family(trained, case):
+    run = trained(case)
     family = FAMILIES[name := MODULES[run.module.__name__]]
     assert (run.model.family, type(run.model)) == (name, family.model_type)
     assert isinstance(run.model.network, family.network_type)

@@ -23,7 +23,7 @@ from jobs import (
 
 from chartless import InputError
 from chartless.commands.fit.launchers import follow_launcher, launched_layout
-from support import HELPERS
+from support import HELPERS, slow_case
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and /dev/full")
 
@@ -131,7 +131,7 @@ def matrix(cli, toy, pcfg, tmp_path_factory):
     return job
 
 
-CASES = [("job", "witnessed"), *(pytest.param("matrix", family, marks=pytest.mark.slow) for family in FAMILIES)]
+CASES = [("job", "witnessed"), *(slow_case("matrix", family) for family in FAMILIES)]
 
 
 @pytest.mark.parametrize(("fixture", "family"), CASES)

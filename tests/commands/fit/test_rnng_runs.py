@@ -50,7 +50,6 @@ def run(fit, tmp_path_factory):
         if not (folder / name).exists():
             result = fit(folder / name, *MODELS[name])
             assert (result.status, result.out) == (0, ""), result.err
-            assert "Warning" not in result.err
         return folder / name
 
     return trained

@@ -171,7 +171,7 @@ class ChartlessCLI(LightningCLI):
         recorded = config.clone()
         for key in ("output", "resume", "import"):
             recorded.pop(key, None)
-        self.config_text = self.parser.dump(recorded, skip_unset=False)
+        self.config_text = self.parser.dump(recorded, skip_unset=False, skip_validation=True)
 
         if "grammar" in data and arguments.stored and self.run.grammar.is_file() and not SOURCES & {*arguments.given}:
             data.grammar = str(self.run.grammar.absolute())
