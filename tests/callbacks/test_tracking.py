@@ -21,7 +21,7 @@ from chartless.callbacks.wandb_reports import sample_numbers
 from chartless.datamodules import TreebankDataModule
 from chartless.models.storage import load_model
 from chartless.runs import Run
-from support import REPOSITORY, tiny_module, trainer, tree_of
+from support import REPOSITORY, slow_after_first, tiny_module, trainer, tree_of
 
 
 def files(artifact):
@@ -103,7 +103,7 @@ def test_a_stopped_and_resumed_run_is_one_run_with_everything_in_it(cli, fit, pc
     assert (tested.history[0]["test_f1"], len(last_table(tested, "trees/test"))) == (rows(run)[-1]["test_f1"], 3)
 
 
-@pytest.mark.parametrize("model", ["SpanClassifier", "GenerativeRNNG", "LSTMLanguageModel"])
+@pytest.mark.parametrize("model", slow_after_first(["SpanClassifier", "GenerativeRNNG", "LSTMLanguageModel"]))
 def test_every_parser_gets_drawn_trees_in_which_words_stay_text(fit, toy, tmp_path, model):
     gold = "(TOP (S (NP (NN <script>)) (VP (VBZ a&b) (NP (NN owl)))))"
     (tmp_path / "dev").write_text(gold)
@@ -191,6 +191,7 @@ def test_a_project_name_that_wandb_refuses_gets_one_message(cli, toy, tmp_path):
     assert (result.status, "cannot start Weights & Biases" in result.err) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "runs"), [("treebank", 2 * 4 * 4 * 3 * 2), ("pcfg", 4 * 3 * 3 * 2 * 2)])
 def test_a_sweeps_commands_set_every_value_of_the_grid(cli, toy, pcfg, tmp_path, monkeypatch, name, runs):
     sweep = yaml.safe_load((REPOSITORY / "configs/sweeps" / f"{name}.yaml").read_text())

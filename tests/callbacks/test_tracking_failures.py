@@ -12,6 +12,7 @@ from wandb_support import Server, logged
 
 from chartless.datamodules import TreebankDataModule
 from chartless.lightning_modules import ParserModule
+from support import slow_after_first
 
 BRIEF = ["--trainer.max_steps=6", "--trainer.log_every_n_steps=1", "--trainer.val_check_interval=2"]
 SWEEP = {"WANDB_SWEEP_ID": "grid", "WANDB_RUN_ID": "point"}
@@ -45,7 +46,7 @@ def losses(history):
     return [row["train_loss"] for row in history if "train_loss" in row]
 
 
-@pytest.mark.parametrize("state", ["closed", "refusing", "silent"])
+@pytest.mark.parametrize("state", slow_after_first(["closed", "refusing", "silent"]))
 def test_a_server_that_is_out_at_the_start_leaves_an_offline_run(
     cli, command, untracked, server, tmp_path, monkeypatch, state
 ):
@@ -59,6 +60,7 @@ def test_a_server_that_is_out_at_the_start_leaves_an_offline_run(
     assert losses(logged(tmp_path)[0].history) == losses(rows(untracked))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("state", "warning"), [("refusing", "cannot log trees/dev"), ("silent", "is not answering")])
 def test_a_server_that_fails_later_costs_no_row(cli, command, untracked, server, tmp_path, monkeypatch, state, warning):
     monkeypatch.setenv("WANDB_INIT_TIMEOUT", "3")
@@ -70,7 +72,7 @@ def test_a_server_that_fails_later_costs_no_row(cli, command, untracked, server,
     assert losses(logged(tmp_path, "run")[0].history) == losses(rows(untracked))
 
 
-@pytest.mark.parametrize("own", [False, True], ids=["built-in", "the user's WandbLogger"])
+@pytest.mark.parametrize("own", slow_after_first([False, True]), ids=["built-in", "the user's WandbLogger"])
 def test_training_survives_any_error(cli, command, untracked, server, tmp_path, monkeypatch, own):
     def fail(*_, **__):
         raise RuntimeError("out of order")
@@ -86,6 +88,7 @@ def test_training_survives_any_error(cli, command, untracked, server, tmp_path, 
     assert_same_training(tmp_path, untracked)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals")
 @pytest.mark.parametrize("what", ["SIGTERM", "scheduler"])
 def test_a_sweep_hears_of_a_preemption_and_the_requeued_run_goes_on(
@@ -114,6 +117,7 @@ def test_so_it_does_before_training_has_begun(cli, command, server, tmp_path, mo
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+@pytest.mark.slow
 def test_nothing_needs_the_home_folder(cli, command, server, tmp_path, monkeypatch):
     # Not even root can make a folder inside a file.
     (tmp_path / "home").touch()

@@ -22,7 +22,7 @@ from chartless.limits import MAX_LINE, MAX_WORDS
 from chartless.models.storage import load_model
 from chartless.text.sentences import Sentence
 from chartless.text.words import written_form
-from support import assert_well_formed, cases, toy_treebank, trees_of
+from support import assert_well_formed, cases, slow_after_first, toy_treebank, trees_of
 
 SENTENCES = [tree.words for tree in trees_of(toy_treebank(30, seed=9))]
 
@@ -101,7 +101,9 @@ def test_blocks_start_small_and_stay_bounded():
     assert [sentence.number for block in blocks for sentence in block] == list(range(32_700))
 
 
-@pytest.mark.parametrize(("ending", "flags", "status"), [("head", ["--tokenized"], 0), ("ctrl-c", [], 130)])
+@pytest.mark.parametrize(
+    ("ending", "flags", "status"), slow_after_first([("head", ["--tokenized"], 0), ("ctrl-c", [], 130)])
+)
 def test_endless_input_is_answered_in_order_and_ends_cleanly(runs, ending, flags, status):
     def feed():
         with suppress(OSError, ValueError):
@@ -167,10 +169,6 @@ def test_bf16_is_the_default_only_where_it_is_native_and_never_for_gradients(run
 def test_parsing_imports_no_training_library_and_scoring_no_torch(runs, toy):
     script = f"""
 import sys
-import threading
-from argparse import Namespace
-from contextlib import suppress
-from itertools import count, islice
 from chartless.commands.main import main
 assert main(["score", {str(toy / "dev.trees")!r}, {str(toy / "dev.trees")!r}]) == main(["treebank", {str(toy)!r}]) == 0
 assert "torch" not in sys.modules

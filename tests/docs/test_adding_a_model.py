@@ -17,7 +17,7 @@ from chartless.models import FAMILIES
 from chartless.models.spans import Layer, SharedEncoder
 from chartless.models.spans.encoders import transformer
 from chartless.models.storage import load_model
-from support import FEW_TREES, REPOSITORY, TINY, tiny_encoder, trees_of
+from support import FEW_TREES, REPOSITORY, TINY, slow_after_first, tiny_encoder, trees_of
 
 VARIANTS = (REPOSITORY / "docs/guides/adding-a-model.md").read_text(encoding="utf-8")
 FILES = dict(re.findall(r"Save it as `(\w+)\.py`:\n\n```python\n(.*?)```", VARIANTS, re.DOTALL))
@@ -52,12 +52,14 @@ def forget():
 
 @pytest.mark.parametrize(
     ("model", "data"),
-    [
-        ("looped.Looped", "grammar"),
-        ("looped.LoopedGradient", "treebank"),
-        ("recurrent.RecurrentParser", "grammar"),
-        ("recurrent.RecurrentParser", "treebank"),
-    ],
+    slow_after_first(
+        [
+            ("looped.Looped", "grammar"),
+            ("looped.LoopedGradient", "treebank"),
+            ("recurrent.RecurrentParser", "grammar"),
+            ("recurrent.RecurrentParser", "treebank"),
+        ]
+    ),
 )
 def test_a_variant_learns_and_parses_as_it_validated_once_its_file_is_named(cli, fit, toy, model, data):
     file = model.partition(".")[0]

@@ -16,7 +16,7 @@ from chartless.experiments.speed import benchmark, meters
 from chartless.experiments.speed.benchmark import BenchmarkOptions, compare, typical_batches
 from chartless.experiments.speed.parsers import TimedParser
 from chartless.pcfg.tensors import torch_struct_cky
-from support import DEVICE
+from support import DEVICE, slow_after_first
 
 CPU = torch.device("cpu")
 BRIEF = ["--batch-sizes", 2, 4, "--batches", 1, "--rounds", 1, "--lengths", 3, 6, "--device", "cpu"]
@@ -81,7 +81,7 @@ def test_peak_memory_sees_what_a_job_frees_again():
     assert meters.peak_megabytes(job, torch.device(DEVICE)) == pytest.approx(100, abs=15)
 
 
-@pytest.mark.parametrize("variant", ["shared-layers", "gradient-decoding"])
+@pytest.mark.parametrize("variant", slow_after_first(["shared-layers", "gradient-decoding"]))
 def test_a_grammars_model_is_timed_against_every_exact_parser(cli, pcfg_runs, tmp_path, variant):
     rows = json.loads(cli("benchmark", pcfg_runs(variant), *BRIEF, "--json", "--output", tmp_path).out)
     parsers = ["model", "tuned CKY", *["torch-struct"] * torch_struct_cky.is_available()]
@@ -95,7 +95,7 @@ def test_a_grammars_model_is_timed_against_every_exact_parser(cli, pcfg_runs, tm
     assert (tmp_path / "benchmark.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("model", ["SpanClassifier", "ChartParser"])
+@pytest.mark.parametrize("model", slow_after_first(["SpanClassifier", "ChartParser"]))
 def test_a_treebank_model_is_timed_against_the_span_cky_decoder(cli, runs, monkeypatch, model):
     seen, real = [], benchmark.compare
     monkeypatch.setattr(benchmark, "compare", lambda *arguments: seen.extend(arguments[0]) or real(*arguments))
@@ -120,7 +120,7 @@ def test_what_is_missing_or_wrong_is_named(cli, runs, pcfg, pcfg_runs, tmp_path)
     assert cli("benchmark", treebank, tmp_path / "text", *BRIEF).status == 0
 
 
-@pytest.mark.parametrize("config", ["pcfg-shared-layers", "pcfg-gradient-decoding"])
+@pytest.mark.parametrize("config", slow_after_first(["pcfg-shared-layers", "pcfg-gradient-decoding"]))
 def test_the_callback_changes_neither_training_nor_any_random_state(cli, pcfg, tmp_path, config):
     callback = json.dumps({"class_path": "CKYBenchmark", "init_args": CALLBACK})
     common = ["--config", config, "--config", pcfg / "tiny.yaml", "--model.encoder.dropout", 0.3]

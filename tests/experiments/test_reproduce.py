@@ -122,6 +122,7 @@ def test_an_interrupted_cell_resumes_to_the_same_result(reproduce, experiment, t
     assert all(table["Interrupted"][key] == table["Whole"][key] for key in ("val_loss", "Sentences"))
 
 
+@pytest.mark.slow
 def test_fine_tuning_trains_the_pretraining_that_it_starts_from(reproduce, tiny, tmp_path):
     table, _ = reproduce("table-13", "--cells", "pretrained-gradient*", overrides=tiny)
     config = Run(run_folder(tmp_path, "pretrained-gradient-decoding")).read_config()
@@ -132,6 +133,7 @@ def test_fine_tuning_trains_the_pretraining_that_it_starts_from(reproduce, tiny,
     assert reproduce(13, "--no-train")[0]["+ SL + GD"]["Seeds"] == "0"
 
 
+@pytest.mark.slow
 def test_an_rnng_is_scored_with_its_proposal_even_if_the_treebank_has_moved(reproduce, toy, tmp_path):
     shutil.copytree(toy, here := tmp_path / "here")
     (here / "dev.trees").write_text((toy / "dev.trees").read_text().splitlines()[0])
@@ -147,6 +149,7 @@ def test_an_rnng_is_scored_with_its_proposal_even_if_the_treebank_has_moved(repr
     assert (again, ": training" in messages) == (table, False)
 
 
+@pytest.mark.slow
 def test_table_2_times_the_parsers_of_a_supplied_treebank(reproduce, toy, tmp_path):
     (tmp_path / "ptb").mkdir()
     for name, split in {"wsj_0200": "train", "wsj_2200": "dev", "wsj_2300": "test"}.items():
@@ -164,6 +167,7 @@ def test_table_2_times_the_parsers_of_a_supplied_treebank(reproduce, toy, tmp_pa
     assert float(timed["Dev F1"]) > 0
 
 
+@pytest.mark.slow
 def test_table_11_times_both_models_against_cky(reproduce, pcfg, tmp_path, monkeypatch):
     monkeypatch.setattr(speed_runs, "SENTENCES", 64)
     monkeypatch.setattr("chartless.pcfg.tensors.torch_struct_cky.is_available", lambda: False)

@@ -80,9 +80,15 @@ VARIANTS = {
 TINY = {"layers": 2, "width": 32, "heads": 2, "dropout": 0.0, "attention_dropout": 0.0}
 
 
-def slow_case(*values):
-    """Return one case of a parametrised test, which only `make test-all` runs."""
-    return pytest.param(*values, marks=pytest.mark.slow)
+def slow_case(case):
+    """Return a case of a parametrised test, marked so that only `make test-all` runs it."""
+    return pytest.param(*(case if isinstance(case, tuple) else [case]), marks=pytest.mark.slow)
+
+
+def slow_after_first(cases):
+    """Return the cases of a costly matrix, of which `make test` runs only the first."""
+    first, *others = cases
+    return [first, *map(slow_case, others)]
 
 
 def tiny_encoder(**changes):

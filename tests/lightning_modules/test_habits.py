@@ -18,7 +18,7 @@ from chartless.callbacks import LastCheckpoint, ModelExport, PredictionWriter
 from chartless.datamodules import TreebankDataModule
 from chartless.lightning_modules import DistilledClassifier, EncoderOptions, OptimizerOptions, SpanClassifier
 from chartless.runs import Run
-from support import tiny_encoder, tiny_module, trainer
+from support import slow_after_first, tiny_encoder, tiny_module, trainer
 
 SGD = ["--optimizer", "SGD", "--optimizer.lr", "0.5", "--optimizer.momentum", "0.9"]
 HALVING = ["--lr_scheduler", "StepLR", "--lr_scheduler.step_size", "1", "--lr_scheduler.gamma", "0.5"]
@@ -69,7 +69,9 @@ def test_lightnings_plateau_scheduler_follows_the_dev_score(fit):
     assert rates(fit(*flags))[::2] == pytest.approx([1e-7, 1e-7, 1e-8])
 
 
-@pytest.mark.parametrize("model", ["DiscriminativeRNNG", "LSTMLanguageModel", "MaskedLanguageModel", "LearnedChart"])
+@pytest.mark.parametrize(
+    "model", slow_after_first(["DiscriminativeRNNG", "LSTMLanguageModel", "MaskedLanguageModel", "LearnedChart"])
+)
 def test_every_kind_of_module_takes_an_optimiser(cli, pcfg, tmp_path, model):
     sizes = ["--data.max_length=6", "--data.train_size=9", "--data.dev_size=0", "--trainer.max_steps=1"]
     small = ["--model.encoder.width=12", "--model.encoder.layers=1"] * model.startswith("Masked")

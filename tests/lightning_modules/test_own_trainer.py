@@ -259,6 +259,7 @@ def test_a_failed_write_keeps_the_earlier_predictions(data, trees, tmp_path, mon
     assert (tmp_path / "out").read_text() == "earlier"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "is_compiled"), [("shared", True), ("classifier", True), ("gradient", False)])
 def test_a_compiled_module_trains_as_the_plain_one(data, name, is_compiled, caplog):
     graphs = []

@@ -15,7 +15,6 @@ from chartless.pcfg.tensors.charts import TorchCharts
 from support import small_grammar
 
 
-
 def random_grammar(seed, scale=0.1, symbols=9):
     """Most left children have more right children than one tile holds."""
     draw = np.random.default_rng(seed)

@@ -16,7 +16,7 @@ from jobs import rows
 import observations as observe
 from chartless import Parser, SearchOptions, read_trees
 from chartless.datamodules import PCFGDataModule
-from support import AMBIGUOUS, DATA, RELEASE, forget_variants
+from support import AMBIGUOUS, DATA, RELEASE, forget_variants, slow_after_first
 
 OUTPUTS = json.loads((RELEASE / "outputs.json").read_text())
 RUNS = [name for name in OUTPUTS if name.startswith("runs/")]
@@ -79,7 +79,7 @@ def test_a_model_of_each_family_and_encoder_gives_the_same_output(name, released
 
 
 @pytest.mark.usefixtures("users_folder")
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", slow_after_first(RUNS))
 def test_a_run_validates_and_resumes_as_it_did(name):
     stored, run = OUTPUTS[name], shutil.copytree(RELEASE / name, name)
     found = observe.validation_figures(run)

@@ -23,7 +23,7 @@ from jobs import (
 
 from chartless import InputError
 from chartless.commands.fit.launchers import follow_launcher, launched_layout
-from support import HELPERS, slow_case
+from support import HELPERS, slow_after_first
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and /dev/full")
 
@@ -131,7 +131,7 @@ def matrix(cli, toy, pcfg, tmp_path_factory):
     return job
 
 
-CASES = [("job", "witnessed"), *(slow_case("matrix", family) for family in FAMILIES)]
+CASES = slow_after_first([("job", "witnessed"), *(("matrix", family) for family in FAMILIES)])
 
 
 @pytest.mark.parametrize(("fixture", "family"), CASES)
@@ -232,6 +232,7 @@ def test_a_corpus_is_sampled_by_one_process_only(matrix):
     assert (first.err.count("are not in the cache"), second.err.count("are not in the cache")) == (2, 0)
 
 
+@pytest.mark.slow
 def test_slurm_tasks_save_and_requeue_on_a_signal_and_the_same_command_goes_on(job, toy, tmp_path):
     scontrol = tmp_path / "scontrol"
     scontrol.write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\n')

@@ -17,6 +17,7 @@ from chartless import Parser
 from chartless.configs import shipped_names
 from chartless.inference import hardware
 from chartless.lightning_modules import ParserModule
+from support import slow_after_first
 
 
 def column(run, name):
@@ -77,8 +78,8 @@ def test_a_checkpoint_brings_its_labels_and_does_not_override_the_decoder(cli, r
     assert used == ["greedy"]
 
 
-@pytest.mark.parametrize("stop", [5, 8, 16])
-@pytest.mark.parametrize("validate", [True, False])
+@pytest.mark.parametrize("stop", slow_after_first([5, 8, 16]))
+@pytest.mark.parametrize("validate", slow_after_first([True, False]))
 def test_a_resumed_run_equals_an_uninterrupted_one(cli, fit, stop, validate):
     options = ["--trainer.max_epochs", 3, "--model.encoder.dropout", 0.1, *([] if validate else ["--data.dev", "null"])]
     whole = fit(*options, output="whole")
@@ -205,7 +206,7 @@ ELSEWHERE = ("pcfg-", "scale-", "rnng-", "ddp", "wandb-", "distil")
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in shipped_names() if "/" not in name and not name.startswith(ELSEWHERE)]
+    "name", slow_after_first([name for name in shipped_names() if "/" not in name and not name.startswith(ELSEWHERE)])
 )
 def test_every_shipped_treebank_config_trains(cli, toy, tmp_path, name):
     small = ["--model.encoder.name", "null", "--model.encoder.width", 16, "--trainer.max_steps", 2]

@@ -14,7 +14,7 @@ from chartless.models.extension import extended
 from chartless.models.rnng.lexicon import Lexicon
 from chartless.models.rnng.model import RNNGModel
 from chartless.models.storage import load_model
-from support import DATA, FEW_TREES, VARIANTS, tiny_module, toy_treebank, trainer, trees_of
+from support import DATA, FEW_TREES, VARIANTS, slow_after_first, tiny_module, toy_treebank, trainer, trees_of
 
 # Its new labels and tags sort before, between and after the old ones.
 NEW = "(AA (NP (AAA the) (NN owl)) (OO (VBZ sees) (ZZ (NP (ZZZ barn)))))\n"
@@ -68,7 +68,7 @@ def test_a_grammars_model_refuses_new_symbols(pcfg_runs):
         extended(load_model(pcfg_runs()), NEW_TREES)
 
 
-@pytest.mark.parametrize("kind", ["SpanClassifier", "ChartParser"])
+@pytest.mark.parametrize("kind", slow_after_first(["SpanClassifier", "ChartParser"]))
 def test_init_learns_new_conventions_and_its_run_is_like_any_other(cli, runs, shifted, tmp_path, kind):
     before = json.loads(cli("validate", "--ckpt_path", runs(kind) / "checkpoints/last.ckpt", *shifted[2:]).out)
     run, rate = tmp_path / "run", ["--model.optimizer.lr", "3e-3", "--model.optimizer.head_lr", "2e-2"]

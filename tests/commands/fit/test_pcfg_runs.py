@@ -16,13 +16,13 @@ from chartless import Parser
 from chartless.configs import shipped_names
 from chartless.models.storage import load_model
 from chartless.pcfg.grammar_files import grammar_lines, read_grammar
-from support import AMBIGUOUS, DEVICE
+from support import AMBIGUOUS, DEVICE, slow_after_first
 
 ELSEWHERE = ("pcfg-quick", "pcfg-learned-", "pcfg-grammar-reader")
 CONFIGS = [
     name[len("pcfg-") :] for name in shipped_names() if name.startswith("pcfg-") and not name.startswith(ELSEWHERE)
 ]
-VARIANTS = [name for name in CONFIGS if name != "pretraining"]
+VARIANTS = ["shared-layers", *(name for name in CONFIGS if name not in ("shared-layers", "pretraining"))]
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def settings(run, section):
     return yaml.safe_load((run / "config.yaml").read_text())[section]
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", slow_after_first(VARIANTS))
 def test_each_variant_learns_and_its_figures_equal_those_of_score(cli, pcfg_runs, tmp_path, variant):
     run = pcfg_runs(variant)
     figures = json.loads(cli("test", "--output", run, "--trainer.logger", "false").out)
@@ -62,14 +62,14 @@ def test_each_variant_learns_and_its_figures_equal_those_of_score(cli, pcfg_runs
         assert figures[f"test_{name}"] == pytest.approx(scored[name], abs=1e-4)
 
 
-@pytest.mark.parametrize("variant", CONFIGS)
+@pytest.mark.parametrize("variant", slow_after_first(CONFIGS))
 def test_each_variant_trains_in_bf16_on_fresh_sentences(fit, variant):
     steps = ["--trainer.max_steps", 12, "--trainer.val_check_interval", 4]
     rows = validations(fit(*steps, "--trainer.precision", "bf16-mixed", "--data.fresh", "true", config=variant))
     assert rows[-1]["val_loss"] < rows[0]["val_loss"]
 
 
-@pytest.mark.parametrize("model", ["SpanClassifier", "GradientDecoding", "ChartParser"])
+@pytest.mark.parametrize("model", slow_after_first(["SpanClassifier", "GradientDecoding", "ChartParser"]))
 def test_the_treebank_parsers_train_on_a_grammar_when_a_flag_gives_one(cli, toy, pcfg, tmp_path, model):
     sizes = ["--data.train_size", 50, "--data.dev_size", 20, "--trainer.max_steps", 3]
     arguments = [*sizes, "--data.grammar", pcfg / "g.pcfg", "--config", toy / "tiny.yaml", "--model", model]
@@ -103,7 +103,7 @@ def test_another_models_config_is_named_as_the_cause(cli):
     assert "SharedLayers has no option encoder.name" in result.err
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+@pytest.mark.parametrize("encoding", slow_after_first(["utf-8", "latin-1"]))
 def test_a_run_keeps_to_its_own_grammar_and_replaces_no_file(cli, fit, pcfg, tmp_path, encoding):
     text = (pcfg / "g.pcfg").read_text().replace("-> w", "-> é")
     (tmp_path / "mine.pcfg").write_text(text, encoding=encoding)
@@ -184,7 +184,9 @@ def test_pretraining_beats_guessing_and_hides_the_same_words_in_any_batches(cli,
         assert "--model.encoder.pretrained" in cli(*command, stdin="w1\n").err
 
 
-@pytest.mark.parametrize(("config", "shared"), [("transformer", "false"), ("gradient-decoding", "true")])
+@pytest.mark.parametrize(
+    ("config", "shared"), slow_after_first([("transformer", "false"), ("gradient-decoding", "true")])
+)
 def test_fine_tuning_starts_from_the_pretrained_weights(fit, config, shared):
     source = fit("--model.shared_layers", shared, "--trainer.max_steps", 3, config="pretraining", name="source")
     start = ["--model.encoder.pretrained", source]
@@ -208,7 +210,7 @@ def test_the_quick_start_ends_with_a_summary_whose_commands_work(cli, pcfg, tmp_
     assert cli(*parse, "--device", DEVICE, stdin=cli(*sample).out).out.count("(TOP") == 10
 
 
-@pytest.mark.parametrize("scale", ["scale-cpu", "scale-gpu"])
+@pytest.mark.parametrize("scale", slow_after_first(["scale-cpu", "scale-gpu"]))
 def test_each_scale_makes_one_pass_with_a_falling_rate(cli, pcfg, tmp_path, scale):
     configs = ["--config", "pcfg-copy-gate", "--config", scale, "--data.grammar", pcfg / "g.pcfg"]
     small = ["--model.encoder.width=24", "--model.encoder.layers=1", "--model.optimizer.warmup_steps=0"]

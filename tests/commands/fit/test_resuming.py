@@ -14,6 +14,7 @@ from jobs import assert_gradients_are_the_global_batchs, assert_same_training, c
 from chartless import Parser
 from chartless.callbacks.metrics_file import MetricsFile
 from chartless.runs import Run
+from support import slow_after_first
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and /dev/full")
 
@@ -57,7 +58,7 @@ def step_of(run):
 
 @pytest.mark.parametrize(
     ("setting", "stops"),
-    [("plain", {2: 3, 7: 8}), ("accumulating", {3: 2, 9: 4}), ("by steps", {6: 7, 9: 10})],
+    slow_after_first([("plain", {2: 3, 7: 8}), ("accumulating", {3: 2, 9: 4}), ("by steps", {6: 7, 9: 10})]),
 )
 def test_sigterm_saves_the_step_in_progress(cli, fit, whole, resume, tmp_path, setting, stops):
     for number, (batch, step) in enumerate(stops.items()):
@@ -70,6 +71,7 @@ def test_sigterm_saves_the_step_in_progress(cli, fit, whole, resume, tmp_path, s
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+@pytest.mark.slow
 def test_sigterm_to_the_workers_and_wandb_too(fit, whole, resume, tmp_path):
     for batch in (7, 10):
         command = [*fit("no dev, workers", tmp_path), "--resume", callback("Mishap", what="scheduler", batch=batch)]
@@ -81,6 +83,7 @@ def test_sigterm_to_the_workers_and_wandb_too(fit, whole, resume, tmp_path):
     assert_same_training(tmp_path, whole("no dev, workers"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["DiscriminativeRNNG", "GenerativeRNNG", "LSTMLanguageModel"])
 def test_the_models_of_words_resume_exactly_too(cli, toy, resume, tmp_path, model):
     command = ["fit", "--model", model, "--model.network.width=16", "--data.train", toy / "train.trees"]
@@ -94,13 +97,15 @@ def test_the_models_of_words_resume_exactly_too(cli, toy, resume, tmp_path, mode
 
 @pytest.mark.parametrize(
     ("what", "batch", "flags", "step"),
-    [
-        ("SIGKILL", 13, [], 8),
-        ("SIGKILL", 13, ["--checkpoint_minutes=0"], 13),
-        ("kill in saving", 9, [], 8),
-        # The first model has been exported by then, and there is no checkpoint at all.
-        ("kill in saving", 1, [], None),
-    ],
+    slow_after_first(
+        [
+            ("SIGKILL", 13, [], 8),
+            ("SIGKILL", 13, ["--checkpoint_minutes=0"], 13),
+            ("kill in saving", 9, [], 8),
+            # The first model has been exported by then, and there is no checkpoint at all.
+            ("kill in saving", 1, [], None),
+        ]
+    ),
 )
 def test_a_killed_run_goes_on_from_the_last_whole_checkpoint(fit, whole, resume, tmp_path, what, batch, flags, step):
     command = [*fit("plain", tmp_path), *flags, callback("Mishap", what=what, batch=batch)]

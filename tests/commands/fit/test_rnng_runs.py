@@ -18,7 +18,7 @@ from chartless.lightning_modules import GenerativeRNNG
 from chartless.models.storage import load_model
 from chartless.pcfg.grammar_files import read_grammar
 from rnng_oracle import small_rnng
-from support import DEVICE, assert_well_formed, tree_of, trees_of
+from support import DEVICE, assert_well_formed, slow_after_first, tree_of, trees_of
 
 SMALL = ["--model.network.width", 24, "--model.optimizer.warmup_steps", 5, "--model.optimizer.lr", 0.03]
 SMALL += ["--trainer.max_epochs", 10, "--trainer.check_val_every_n_epoch", 10]
@@ -65,7 +65,7 @@ def figures(result):
     return json.loads(result.out)
 
 
-@pytest.mark.parametrize("search", ["greedy", "beam", "importance"])
+@pytest.mark.parametrize("search", slow_after_first(["importance", "greedy", "beam"]))
 def test_validation_agrees_with_the_commands(cli, run, toy, dev_text, tmp_path, search):
     model = run("discriminative" if search == "greedy" else "generative")
     flag, proposal = (["--model.proposal"], ["--proposal"]) if search == "importance" else ([], [])
@@ -149,7 +149,7 @@ def test_a_checkpoint_alone_gives_the_model_back(cli, run, toy):
     assert figures(cli("test", "--model", "GenerativeRNNG", *arguments))["test_effective_samples"] > 1
 
 
-@pytest.mark.parametrize("name", ["discriminative", "generative", "gated", "lstm"])
+@pytest.mark.parametrize("name", slow_after_first(["discriminative", "generative", "gated", "lstm"]))
 def test_bf16_trains_and_parses(cli, fit, run, tmp_path, name):
     assert fit(tmp_path, *MODELS[name], "--trainer.precision", "bf16-mixed", "--trainer.max_steps", 2).status == 0
     with (tmp_path / "metrics.csv").open() as file:
@@ -159,7 +159,7 @@ def test_bf16_trains_and_parses(cli, fit, run, tmp_path, name):
         assert parsers[0].parse([GOOD.split()]) == parsers[1].parse([GOOD.split()])
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_names() if name.startswith("rnng-")])
+@pytest.mark.parametrize("name", slow_after_first([name for name in shipped_names() if name.startswith("rnng-")]))
 def test_every_shipped_config_trains(fit, tmp_path, name):
     base = (
         "rnng-ptb"
@@ -176,7 +176,7 @@ def test_every_shipped_config_trains(fit, tmp_path, name):
         assert (options.width, options.layers) == (128 if "discriminative" in name else 256, 2)
 
 
-@pytest.mark.parametrize("name", ["generative", "discriminative", "lstm", "ngram"])
+@pytest.mark.parametrize("name", slow_after_first(["generative", "discriminative", "lstm", "ngram"]))
 def test_on_a_grammar_the_vocabulary_is_the_grammars(cli, pcfg, tmp_path, name):
     data = ["--data.grammar", pcfg / "g.pcfg", "--data.max_length", 6, "--data.longer_tests", "[8]"]
     data += ["--data.train_size", 50, "--data.dev_size", 9, "--data.test_size", 7]

@@ -19,7 +19,7 @@ from chartless.commands.fit.lightning_cli import ChartlessCLI
 from chartless.datamodules import TreebankDataModule
 from chartless.lightning_modules import ParserModule
 from chartless.runs import Run
-from support import tiny_module, trainer
+from support import slow_after_first, tiny_module, trainer
 
 BRIEF = ["--trainer.max_steps=4", "--trainer.log_every_n_steps=1", "--trainer.val_check_interval=2"]
 LONGER = ["--resume", "--trainer.max_steps=6"]
@@ -163,7 +163,7 @@ SAVED_AGAIN = {
 }
 
 
-@pytest.mark.parametrize("form", SAVED_AGAIN)
+@pytest.mark.parametrize("form", slow_after_first(SAVED_AGAIN))
 def test_metrics_that_a_spreadsheet_saved_again_lose_no_row(fit, finished, tmp_path, form):
     run = shutil.copytree(finished / "short", tmp_path / "run")
     saved = SAVED_AGAIN[form]((run / "metrics.csv").read_text())
