@@ -6,6 +6,7 @@ the records of all three, so the models can be scored in separate runs.
 
 import argparse
 import json
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -22,10 +23,14 @@ from chartless.experiments.pair_files import Pair, read_pairs
 from chartless.experiments.pairs import credit, judge
 from chartless.experiments.syntaxgym import CIRCUITS
 from chartless.files import write_text
+from chartless.inference.split_text import SplitSentence, SplitText
 from chartless.trees.corpora import read_split
 
 MODELS = {"ngram": "5-gram", "lstm": "LSTM", "rnng": "RNNG"}
 RESAMPLES = 10_000
+# The models are compared without fgd_hierarchy. It predicts that surprisals are equal within 0.001 bits, which tells
+# nothing about syntax.
+SUITES = {circuit: [name for name in names if name != "fgd_hierarchy"] for circuit, names in CIRCUITS.items()}
 # A record has one character for each item.
 MARKS = {0.0: "0", 0.5: "=", 1.0: "1"}
 CREDITS = {mark: value for value, mark in MARKS.items()}
@@ -40,6 +45,12 @@ def judged(model: LanguageModel, pairs: Sequence[Pair], target: str | None = Non
     return marks
 
 
+def perplexity(model: LanguageModel, masc: str | None) -> float:
+    # Each tree's words are one sentence, whatever their punctuation says.
+    texts = [SplitText([SplitSentence(tree.words)]) for tree in read_split("masc", masc, "dev")]
+    return math.exp(-sum(each.log_prob for each in model.stream(texts)) / sum(len(each.words) + 1 for each in texts))
+
+
 def measure(source: str, suites: Path, blimp: Sequence[Pair], masc: str | None) -> dict[str, Any]:
     model, started = LanguageModel.from_pretrained(source, device="cpu"), time.process_time()
     scored = score_syntaxgym(model, suites)
@@ -48,12 +59,11 @@ def measure(source: str, suites: Path, blimp: Sequence[Pair], masc: str | None) 
     return {
         "decoder": model.decoder,
         "syntaxgym": {
-            name: "".join(MARKS[item["predictions"][0]] for item in items) for name, items in results.items()
+            name: "".join(MARKS[all(item["predictions"])] for item in items) for name, items in results.items()
         },
         "anybody": judged(model, list(anybody_pairs()), "anybody"),
         "blimp": judged(model, blimp),
-        "perplexity": model.perplexity((tree.words for tree in read_split("masc", masc, "dev")), tokenized=True),
-        "cpu_minutes": round((time.process_time() - started) / 60, 1),
+        "perplexity": perplexity(model, masc),
     }
 
 
@@ -82,7 +92,7 @@ def row(records: Records, title: str, test: str, sets: Iterable[str], *, resampl
 
 
 def tables(records: Records, blimp: Sequence[Pair]) -> dict[str, Grid]:
-    suites = [name for names in CIRCUITS.values() for name in names]
+    suites = [name for names in SUITES.values() for name in names]
     phenomena = defaultdict[str, dict[str, None]](dict)
     for pair in blimp:
         term = (pair.row or {})["linguistics_term"]
@@ -93,7 +103,7 @@ def tables(records: Records, blimp: Sequence[Pair]) -> dict[str, Grid]:
         return Grid([title, *MODELS.values(), "RNNG - LSTM (95% interval)"], list(rows))
 
     overall = [
-        row(records, "SyntaxGym, 31 suites", "syntaxgym", suites, resample_sets=True),
+        row(records, f"SyntaxGym, {len(suites)} suites", "syntaxgym", suites, resample_sets=True),
         row(
             records,
             f"BLiMP, {len(records['rnng']['blimp'])} sets",
@@ -104,7 +114,7 @@ def tables(records: Records, blimp: Sequence[Pair]) -> dict[str, Grid]:
         row(records, "anybody, 3 groups", "anybody", records["rnng"]["anybody"]),
         ["Perplexity on MASC dev", *(f"{each['perplexity']:.1f}" for each in records.values()), ""],
     ]
-    circuits = (row(records, name.capitalize(), "syntaxgym", names) for name, names in CIRCUITS.items())
+    circuits = (row(records, name.capitalize(), "syntaxgym", names) for name, names in SUITES.items())
     kinds = (row(records, name.replace("_", " ").capitalize(), "blimp", phenomena[name]) for name in sorted(phenomena))
     return {
         "overall": grid("Test", overall),

@@ -106,9 +106,8 @@ class RNNG(nn.Module):
         u_t               = ReLU(W [o_t; s_t; h_t] + c)
         p(GEN(w) | a_<t)  = p(SHIFT | a_<t) p(w | u_t)
 
-    `o_t`, `s_t` and `h_t` are LSTMs' summaries of the words so far, of the stack and of the actions so far. The paper
-    has tanh in place of the ReLU. The discriminative model gives `p(y | x)`: its `o_t` summarises the words that
-    remain, and its SHIFT predicts no word.
+    `o_t`, `s_t` and `h_t` are LSTMs' summaries of the words so far, of the stack and of the actions so far.
+    The discriminative model gives `p(y | x)`: its `o_t` summarises the words that remain, and SHIFT predicts no word.
 
     Attributes:
         stand_ins: What a discriminative model reads for each word, half the time in training: a singleton's class.
