@@ -81,10 +81,10 @@ def test_a_steps_gradients_are_those_of_the_global_batch(job, name):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_step_has_one_all_reduce_for_its_loss_and_one_for_signals_and_no_barrier_or_pickle(job, name):
     # The broadcast is Lightning's check for SIGTERM, of one number. A learned chart also shares the rules it has seen.
-    own = int(name == "learned chart")
-    first, last = {"broadcast": 1} | ({"all_reduce": own} if own else {}), {"broadcast": 1, "all_reduce": 2 + own}
+    # A step has two batches. Signals are shared as the first begins, and the loss is summed in the second.
+    each = {"broadcast": 1, "all_reduce": 1 + (name == "learned chart")}
     for report in job.reports(name):
-        assert report["collectives"][:2] == [first, last]
+        assert report["collectives"][:2] == [each, each]
 
 
 def test_a_time_limit_stops_both_processes_at_one_step(job):
