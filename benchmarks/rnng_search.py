@@ -20,8 +20,9 @@ def measure(model: LanguageModel, trees: list[Tree]) -> list[str]:
     start = time.process_time()
     readings = list(model.stream(texts))
     seconds, words = time.process_time() - start, sum(len(tree.words) for tree in trees)
-    counts = total(count_brackets(gold, each.tree, scoring) for gold, each in zip(trees, readings, strict=True))
-    perplexity = math.exp(-sum(each.log_prob for each in readings) / (words + len(trees)))
+    parses = [each.tree for each in readings if each.tree]
+    counts = total(count_brackets(gold, tree, scoring) for gold, tree in zip(trees, parses, strict=True))
+    perplexity = math.exp(-sum(each.log_prob or 0 for each in readings) / (words + len(trees)))
     return [f"{perplexity:.1f}", f"{counts.summary()['f1']:.1f}", f"{words / seconds:,.0f}"]
 
 

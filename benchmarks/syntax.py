@@ -48,7 +48,8 @@ def judged(model: LanguageModel, pairs: Sequence[Pair], target: str | None = Non
 def perplexity(model: LanguageModel, masc: str | None) -> float:
     # Each tree's words are one sentence, whatever their punctuation says.
     texts = [SplitText([SplitSentence(tree.words)]) for tree in read_split("masc", masc, "dev")]
-    return math.exp(-sum(each.log_prob for each in model.stream(texts)) / sum(len(each.words) + 1 for each in texts))
+    log_prob = sum(each.log_prob or 0 for each in model.stream(texts))
+    return math.exp(-log_prob / sum(len(each.words) + 1 for each in texts))
 
 
 def measure(source: str, suites: Path, blimp: Sequence[Pair], masc: str | None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, is_dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -26,7 +26,7 @@ Options = TypeVar("Options")
 
 def as_options(kind: type[Options], value: Any) -> Options:
     """Accept the options themselves, or the dictionary that a checkpoint holds. NumPy's numbers become Python's."""
-    kind, fields = (type(value), vars(value)) if is_dataclass(value) else (kind, value)
+    kind, fields = (cast(type[Options], type(value)), vars(value)) if is_dataclass(value) else (kind, value)
     return kind(**{name: each.item() if isinstance(each, np.generic) else each for name, each in fields.items()})
 
 

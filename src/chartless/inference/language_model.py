@@ -88,7 +88,7 @@ class LanguageModel:
 
     def _compile(self) -> None:
         wants_int8 = self.decoder and self._wanted_precision == "auto"
-        self._compiled = compile_rnng(self._model, self.device) if wants_int8 else None
+        self._compiled = compile_rnng(cast(RNNGModel, self._model), self.device) if wants_int8 else None
         self.precision = "int8" if self._compiled else "fp32"
 
     def __getstate__(self) -> dict[str, Any]:

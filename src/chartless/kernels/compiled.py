@@ -21,6 +21,7 @@ from chartless.kernels.span_filter import SpanFilter
 from chartless.kernels.span_scores import NativeHead
 from chartless.kernels.vnni import VnniLinear
 from chartless.models.base import Ability, Model
+from chartless.models.rnng.model import RNNGModel
 from chartless.models.spans import SpanModel
 from chartless.models.spans.networks import ClassifierNetwork
 
@@ -66,13 +67,13 @@ def compile_model(model: Model, *, int8: bool) -> SpanModel | None:
         return None
 
 
-def compile_rnng(model: Model, device: torch.device) -> Model | None:
+def compile_rnng(model: RNNGModel, device: torch.device) -> RNNGModel | None:
     """Return a copy of a generative RNNG that searches in int8, or `None` if the kernels cannot run it here."""
     weight = model.network.action_layer.weight
     if device.type != "cpu" or instruction_set() == "off" or weight.dtype != torch.float32 or weight.shape[1] % LANES:
         return None
     try:
-        return replace(cast(Any, model), network=int8_rnng(model.network, fastest_linear(int8=True)))
+        return replace(model, network=int8_rnng(model.network, fastest_linear(int8=True)))
     except (RuntimeError, OSError) as error:
         logger.warning(_NOT_COMPILED, first_line(error), LIMIT_VARIABLE)
         return None

@@ -6,9 +6,9 @@ the batch. So whatever comes before an int8 product is computed here in a way th
 
 from collections.abc import Sequence
 from copy import deepcopy
-from functools import cache, partial
+from functools import cache, partial, reduce
 from operator import add
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -49,7 +49,7 @@ def int8_rnng(network: RNNG, linear: type[Linear]) -> RNNG:
         ]
         softmaxes = [_NativeSoftmax(*each, linear) for each in [(bands.head.weight, bands.head.bias), *tails]]
         copy.word_softmax.softmaxes = lambda: softmaxes
-    return copy
+    return cast(RNNG, copy)
 
 
 class _NativeRecurrent(nn.Module):
@@ -64,7 +64,7 @@ class _NativeRecurrent(nn.Module):
         self._packed = torch.stack([shape.pack(*each) for pair in matrices for each in pair])
         self._program = _step_program(shape, len(weights))
 
-    step = Recurrent.step
+    step: Any = Recurrent.step
 
     def push(self, inputs: Tensor, memory: Tensor, items: Tensor, parents: Tensor, targets: Tensor) -> None:
         self._program(self._packed, self._first(inputs), memory, items, parents, targets, len(targets))
@@ -116,7 +116,7 @@ def _step_program(shape: Linear, layers: int) -> Program:
                     new = memory + (targets[start + row] * layers + layer) * (2 * width)
                     for column in code.loop(0, width, LANES):
                         remember, forget, candidate, show = (
-                            sum(each.load(column + gate * width) for each in terms) for gate in range(4)
+                            reduce(add, (each.load(column + gate * width) for each in terms)) for gate in range(4)
                         )
                         kept = _sigmoid(forget) * cell.load(column) + _sigmoid(remember) * _tanh(candidate)
                         new[column + width] = kept

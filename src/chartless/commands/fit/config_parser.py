@@ -49,7 +49,7 @@ class ConfigParser(LightningArgumentParser):
             return self.parse_string(text, file.name, *args, **kwargs)
 
 
-class EvaluationHelp(DefaultHelpFormatter):  # type: ignore[misc]
+class EvaluationHelp(DefaultHelpFormatter):
     """Hides the options of training, which the other commands accept only because a run's config has them."""
 
     def add_argument(self, action: Action) -> None:

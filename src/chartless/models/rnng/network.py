@@ -175,7 +175,7 @@ class RNNG(nn.Module):
         reduce, shift, nt = self.legal_actions(plan.nesting, previous >= NT, room)
         legal = torch.cat([reduce[:, None], shift[:, None], nt[:, None].expand(-1, self.label_count)], 1)
         scores = self.action_layer(states).to(self.action_layer.weight.dtype).masked_fill(~legal, -math.inf)
-        log_probs = scores.log_softmax(1).gather(1, plan.actions[:, None]).squeeze(1)
+        log_probs: Tensor = scores.log_softmax(1).gather(1, plan.actions[:, None]).squeeze(1)
         if self.generative:
             generated = self.word_log_probs(states.index_select(0, plan.shifts), unpadded, batch, batch.host_words)
             log_probs = log_probs.index_add(0, plan.shifts, generated)

@@ -57,7 +57,7 @@ def sample_derivations(network: RNNG, batch: WordBatch, *, samples: int, flatten
     sources = [np.random.default_rng([seed, length, *words[:length]]) for words, length in sentences]
 
     def choose(log_probs: Floats, rows: Ints, running: Ints) -> Ints:
-        uniform = np.concatenate([source.random(samples, np.float32) for source in sources])
+        uniform = np.concatenate([source.random(samples, np.float32) for source in sources], dtype=np.float64)
         return choose_by_draws(log_probs, rows, uniform[running])
 
     return _draw(network, batch, samples, flatten, choose)

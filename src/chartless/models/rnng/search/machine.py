@@ -17,7 +17,8 @@ from chartless.models.rnng.network import RNNG
 from chartless.models.rnng.plans import NT, REDUCE, SHIFT
 from chartless.models.rnng.search.stacks import Ints, Stacks
 
-Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 
 class States(NamedTuple):
@@ -45,7 +46,7 @@ class States(NamedTuple):
 
     def ended_by(self, actions: Ints) -> Mask:
         """Tell which of the actions close `TOP`."""
-        return np.logical_and(actions == REDUCE, self.open == 0)
+        return np.asarray((actions == REDUCE) & (self.open == 0))
 
 
 class Machine:

@@ -90,7 +90,7 @@ class ParticleSearch(WordSearch):
 
     def _floor(self) -> Floats:
         """Return each sentence's least threshold. It thins out derivations that could add little to the total."""
-        return self._total - self._likeliest - math.log(_PATIENCE * self._particles)
+        return np.asarray(self._total - self._likeliest - math.log(_PATIENCE * self._particles))
 
 
 def _extend_hashes(hashes: Ints, actions: int) -> Ints:

@@ -50,7 +50,7 @@ class Stacks:
 
     def heights(self, tops: Ints) -> Ints:
         """Return the most phrases that nest in each stack's top item."""
-        return self._links[_HEIGHT][tops]
+        return np.take(self._links[_HEIGHT], tops)
 
     def apply(self, tops: Ints, actions: Ints, word_table: Tensor, words: Ints) -> Ints:
         """Return the stacks after an action each, none closing `TOP`. A SHIFT pushes its row `words` of the table."""
@@ -58,7 +58,7 @@ class Stacks:
             return tops
         network, new, below, heights = self._network, self._allocate(len(tops)), tops.copy(), np.zeros_like(tops)
         reduces, shifts, opens = (np.flatnonzero(each) for each in (actions == REDUCE, actions == SHIFT, actions >= NT))
-        phrases = []
+        phrases: list[Tensor] = []
         if len(reduces):
             phrases, heights[reduces], below[reduces] = self._compose(tops[reduces])
         links = self._links[:, below]
@@ -92,7 +92,7 @@ class Stacks:
         while len(reached := reached[~live[reached]]):
             live[reached] = True
             reached = self._links[_BELOW][reached]
-        self._free, self._allowance = np.flatnonzero(~live), np.count_nonzero(live) // 2 + _FIRST_CAPACITY
+        self._free, self._allowance = np.flatnonzero(~live), int(live.sum()) // 2 + _FIRST_CAPACITY
 
     def _compose(self, tops: Ints) -> tuple[list[Tensor], Ints, Ints]:
         """Return the vectors, if any, and the heights of the innermost open phrases, and the stacks under those."""

@@ -109,7 +109,7 @@ class WordSearch:
         current = arrived = starts.select(numbers[:0])
         # Between two words, `max_open` bounds the number of actions, so this loop ends.
         while waiting.heap or is_active.any():
-            if admitted := waiting.take(at_once - np.count_nonzero(is_active)):
+            if admitted := waiting.take(at_once - int(is_active.sum())):
                 current = Hypotheses.join([current, *admitted])
                 is_active[current.sentence] = True
             arrived, parents, actions = self.step(current, arrived)
