@@ -55,7 +55,7 @@ def with_shape_of(model: Model, options: Mapping[str, Any], module_type: type) -
     given, parameters = flattened(options), inspect.signature(module_type).parameters
     defaults = flattened(plain({name: each.default for name, each in parameters.items()}))
     for name, value in flattened(shape).items():
-        is_chosen = (given[name] or None) != (defaults.get(name, given[name]) or None)
+        is_chosen = name in given and (given[name] or None) != (defaults.get(name, given[name]) or None)
         if is_chosen and given[name] != value:
             logger.warning("model.%s is %s in the saved model, so %s has no effect", name, value, given[name])
     merged = {name: options[name] | value if isinstance(value, dict) else value for name, value in shape.items()}

@@ -74,7 +74,8 @@ def test_every_cell_builds_the_model_and_the_data_that_its_name_says(name):
         assert bool(model.encoder_options.pretrained) == (first == "pretrained")
     else:
         own = first in ("ptb", "ctb", *OPEN_TREEBANKS)
-        assert (data.name, data.params) == ((first, "collins") if own else ("spmrl", "spmrl"))
+        treebank = settings(name).data.init_args.name
+        assert (treebank, data.params) == ((first, "collins") if own else ("spmrl", "spmrl"))
         assert bool(model.encoder_options.pretrained) == ("scratch" not in name)
         assert bool(model.hparams.get("factored_attention", {}).get("layers")) == ("factored" in name)
 

@@ -142,7 +142,8 @@ def test_skip_bad_reaches_every_kind_of_source(tmp_path, caplog):
     datasets.Dataset.from_dict({"tree": lines}).save_to_disk(tmp_path / "set")
     own, stored = str(tmp_path / "own"), str(tmp_path / "set")
     for source in ({"train": own}, {"root": own}, {"dataset": stored}, {"treebanks": [own]}):
-        with pytest.raises(InputError, match="line 2"):
+        # A dataset's rows are checked for whole trees as they are read ahead.
+        with pytest.raises(InputError, match="line 3" if "dataset" in source else "line 2"):
             TreebankDataModule(**source).table("train")
         caplog.clear()
         assert len(TreebankDataModule(**source, skip_bad=True).table("train")) == 2

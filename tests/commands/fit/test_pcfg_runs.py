@@ -93,9 +93,9 @@ def test_flags_replace_a_configs_source_of_either_kind(fit, toy):
 
 
 def test_data_flags_may_come_before_the_config(cli):
-    result = cli("fit", "--data.grammar", "g", "--data.train_size=5", "--config", "pcfg-quick", "--print_config")
+    result = cli("fit", "--data.grammar", "g", "--data.dev_size=5", "--config", "pcfg-quick", "--print_config")
     data = yaml.safe_load(result.out)["data"]["init_args"]
-    assert (data["grammar"], data["train_size"]) == ("g", 5)
+    assert (data["grammar"], data["dev_size"]) == ("g", 5)
 
 
 def test_another_models_config_is_named_as_the_cause(cli):

@@ -218,6 +218,7 @@ def test_generated_trees_are_well_formed_and_follow_the_seed(cli, run):
     assert sum(tree.words[0] == "the" and tree.phrases[0].label == "S" for tree in trees) > 250
     for tree in trees:
         assert_well_formed(tree, tree.words)
+        assert len(tree.phrases) < 3 * len(tree.words)
     again = cli("generate", run("generative"), "--count", 300, "--max-words", 12, "--words").out
     assert again.splitlines() == cli("treebank", "--words", "-", stdin=printed).out.splitlines()
     assert cli("generate", run("generative"), "--seed", 1).out != cli("generate", run("generative")).out

@@ -14,6 +14,7 @@ _NOISE = (
     ".*configure_optimizers` returned `None`",
     ".*`training_step` returned `None`",
     ".*does not have many workers",
+    ".*is not supported by the model summary",
     ".*is smaller than the logging interval",
     ".*callbacks used to create the checkpoint need to be provided",
     ".*Total length of `(list|DataLoader|BatchLoader)` across ranks is zero",

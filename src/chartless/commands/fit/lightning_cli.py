@@ -152,6 +152,8 @@ class ChartlessCLI(LightningCLI):
         classes = [
             f"--{key}={name}" for key in ("model", "data") if (name := self.arguments.setting(f"{key}.class_path"))
         ]
+        # The failed parse leaves its request behind, and this one would answer it with the defaults.
+        vars(self.parser).pop("print_config", None)
         with suppress(ArgumentError):
             defaults = self.parser.parse_args([*words[:2], *classes, *(w for w in words if w.startswith("--data="))])
             return list(flat_settings(yaml.safe_load(self.parser.dump(defaults, skip_unset=False))))

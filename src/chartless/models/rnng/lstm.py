@@ -6,6 +6,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from chartless.errors import check_choice
 from chartless.models.batching import unpadded_places
 from chartless.models.rnng.batch import WordBatch
 from chartless.models.rnng.recurrent import Recurrent, check_sizes
@@ -34,11 +35,12 @@ class LSTMOptions:
     dropout: float = 0.3
     subwords: int | None = None
     int8_training: bool = False
-    order: Order | None = field(default=None, compare=False)
+    order: Order = field(default="top-down", compare=False)
 
     def __post_init__(self) -> None:
         check_sizes(self.width, self.layers, self.dropout)
         check_subwords(self.subwords)
+        check_choice("network.order", self.order, Order)
 
 
 class LSTMNetwork(nn.Module):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from chartless.models.rnng.network import RNNG
-from chartless.models.rnng.plans import SHIFT
+from chartless.models.rnng.plans import REDUCE, SHIFT
 from chartless.models.rnng.search.importance import choose_by_draws
 from chartless.models.rnng.search.machine import Floats, Machine, Mask, States, Trail, on_host
 from chartless.models.rnng.search.stacks import Ints
@@ -101,7 +101,8 @@ def generate(
 
     while len(states.sentence):
         vectors, log_probs = machine.look(states)
-        actions = draw(log_probs, states.sentence)
+        # At the limit, an in-order model that wants another word would pile up phrases in its place.
+        actions = np.where(states.position < max_words, draw(log_probs, states.sentence), REDUCE)
         entries[states.sentence] = trail.extend(entries[states.sentence], actions)
         shifts, going = np.flatnonzero(actions == SHIFT), np.flatnonzero(~states.ended_by(actions))
         machine.write(states.sentence[shifts], draw_words(machine.rows_of(vectors, shifts), states.sentence[shifts]))
