@@ -91,10 +91,12 @@ def _with_words(sentences: Sequence[Sequence[str]]) -> list[int]:
     return [number for number, words in enumerate(sentences) if len(words)]
 
 
-def check_each(check: Callable[..., None], *columns: Iterable[Any]) -> None:
-    """Call `check` with each sentence's values, and add the sentence's number to what it raises."""
+def check_each(check: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    """Return what `check` gives for each sentence's values, and add the sentence's number to what it raises."""
+    results = []
     for number, values in enumerate(zip(*columns, strict=True), 1):
         try:
-            check(*values)
+            results.append(check(*values))
         except InputError as error:
             raise InputError(f"sentence {number}: {error}") from None
+    return results

@@ -12,7 +12,7 @@ import torch
 
 from chartless.errors import InputError, check_choice
 from chartless.files import Source
-from chartless.inference.batches import Batcher
+from chartless.inference.batches import Batcher, check_each
 from chartless.inference.hardware import choose_device
 from chartless.inference.regions import score_mappings
 from chartless.inference.split_text import SplitSentence, SplitText, TextSplitter
@@ -209,13 +209,7 @@ class LanguageModel:
             yield from self._read(block, self._incremental_decoder if incremental else self.decoder, readings)
 
     def _prepare_each(self, sentences: Sentences, tokenized: bool) -> list[SplitText]:
-        texts = []
-        for number, words in enumerate(sentences, 1):
-            try:
-                texts.append(self.prepare(words, tokenized=tokenized))
-            except InputError as error:
-                raise InputError(f"sentence {number}: {error}") from None
-        return texts
+        return check_each(partial(self.prepare, tokenized=tokenized), sentences)
 
     def _read(self, texts: Sequence[SplitText], decoder: str | None, readings: dict[Words, Reading]) -> list[Reading]:
         """Return each text's reading. The sentences that are not yet among `readings` are scored once, and added."""

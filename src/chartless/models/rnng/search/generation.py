@@ -28,9 +28,9 @@ class Generated(NamedTuple):
 class _Writer(Machine):
     """One derivation for each sentence, whose words are made up as it goes. Row `n` of the table is sentence n's."""
 
-    def __init__(self, network: RNNG, sentences: int, max_words: int) -> None:
+    def __init__(self, network: RNNG, sentences: int) -> None:
         super().__init__(network, sentences, network.action_layer.weight.new_zeros(sentences, network.options.width))
-        self._max_words, self.words = max_words, [list[int]() for _ in range(sentences)]
+        self.words = [list[int]() for _ in range(sentences)]
         if network.words:
             edge = network.word_table(Spellings.of([]))[network.edge].expand(sentences, -1)
             self._memory = network.words.lstm.step(edge, network.words.lstm.start(sentences))
@@ -55,9 +55,6 @@ class _Writer(Machine):
         summaries: Tensor = self.network.words.projection(self.rows_of(self._memory[:, -1, 0], states.sentence))
         return summaries
 
-    def _room(self, states: States) -> Ints:
-        return self._max_words - states.position
-
 
 def generate(
     network: RNNG, count: int, random: np.random.Generator, max_words: int, ends_word: Mask | None = None
@@ -71,7 +68,7 @@ def generate(
         max_words: After so many words, a sentence closes its phrases and ends.
         ends_word: If the network has subwords, whether each is the last of its word.
     """
-    machine, trail = _Writer(network, count, min(max_words, network.max_words)), Trail()
+    machine, trail = _Writer(network, count), Trail()
     states = machine.start()
     entries, totals = np.full(count, Trail.START), np.zeros(count)
 

@@ -100,7 +100,7 @@ class Machine:
         raise NotImplementedError
 
     def _room(self, states: States) -> Ints:
-        raise NotImplementedError
+        return self.network.max_words - states.position
 
 
 class SentenceMachine(Machine):
@@ -128,7 +128,7 @@ class SentenceMachine(Machine):
         return self.rows_of(self._summaries, states.sentence * self._words.shape[1] + states.position)
 
     def _room(self, states: States) -> Ints:
-        return (self.network.max_words if self.network.generative else self.lengths[states.sentence]) - states.position
+        return super()._room(states) if self.network.generative else self.lengths[states.sentence] - states.position
 
 
 class Trail:
