@@ -40,6 +40,13 @@ columns:
     )
 
 
+@pytest.mark.parametrize("value", ["null", "true", "0.005", "1e-3", "bert", "[40, null]"])
+def test_a_search_gives_fit_a_value_as_a_setting_does(tmp_path, value):
+    cells = table_of(tmp_path, f"rows:\n  Set: {{a: {value}}}\n  Searched: {{search: {{a: [{value}]}}}}").cells
+    (trial,) = cells["Searched", ""].trials()
+    assert trial.arguments == cells["Set", ""].arguments == ["--a", value]
+
+
 def test_a_cells_records_depend_on_what_it_trains_and_on_nothing_else(tmp_path):
     def stored(row, rest="", config="a: 1", trees="(A a)"):
         (tmp_path / "c.yaml").write_text(config)

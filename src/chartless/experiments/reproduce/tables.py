@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -154,7 +154,7 @@ class Table:
             treebank=section.get("treebank"),
             needs=dict(needed("needs")),
             scoring_needs=dict(needed("scoring_needs")),
-            search=_search(section["search"], metrics) if section.get("search") else None,
+            search=_search(section["search"], metrics, filled) if section.get("search") else None,
             is_editable=self.is_editable,
         )
 
@@ -163,7 +163,7 @@ def _name(title: str, section: Section) -> str:
     return str(section.get("name") or slug(title))
 
 
-def _search(section: Section, metrics: Sequence[str]) -> Search:
+def _search(section: Section, metrics: Sequence[str], as_text: Callable[[object], str]) -> Search:
     place, flags = next(iter(section)).place, dict(as_flags(section))  # type: ignore[attr-defined]
     scores = (name.replace("test_", "val_", 1) for name in metrics if name.startswith(("val_", "test_")))
     metric, start = str(flags.pop("metric", next(scores, "val_f1"))), flags.pop("start", None)
@@ -172,4 +172,4 @@ def _search(section: Section, metrics: Sequence[str]) -> Search:
     ((flag, values),) = flags.items()
     if not metric.startswith("val_") or start not in (None, *values):
         raise InputError(f"{place}: a search's metric must start with val_, and its start must be one of its values")
-    return Search(flag, list(map(str, values)), metric, None if start is None else values.index(start))
+    return Search(flag, list(map(as_text, values)), metric, None if start is None else values.index(start))
