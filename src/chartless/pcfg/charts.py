@@ -1,7 +1,6 @@
 """Exact parsing on the CPU: Viterbi CKY and the inside algorithm."""
 
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -9,6 +8,7 @@ from itertools import chain
 from typing import TypeVar
 
 import numpy as np
+from numba import config
 
 from chartless.errors import InputError
 from chartless.limits import MAX_CHART_CELLS
@@ -43,9 +43,7 @@ class ExactParser:
         if threads is not None and threads < 1:
             raise InputError(f"the number of threads must be positive, not {threads}")
         self.grammar = grammar
-        self._threads = threads or (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        )
+        self._threads = threads or config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
         self._scores, self._tiled = WordScores(grammar, logs=True), tile_rules(grammar)
         self._converter = Converter(grammar)
         self._scale = min(1.0, _USUAL_SIZE / (len(grammar.symbols) + len(grammar.pairs[0])))
@@ -140,7 +138,7 @@ class ExactParser:
         """Run the jobs in threads. Give the longest first, so that no thread starts a long one as the others finish."""
         # Each thread has its own chart, and the limit on memory is for all of them together.
         cells = 1 + int(lengths.max(initial=0)) ** 2 // 2 * len(self.grammar.symbols)
-        threads = min(self._threads or 1, len(jobs), MAX_CHART_CELLS // cells)
+        threads = min(self._threads, len(jobs), MAX_CHART_CELLS // cells)
         if threads < 2:
             return list(map(run, jobs))
         with ThreadPoolExecutor(threads) as pool:

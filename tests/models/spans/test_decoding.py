@@ -99,7 +99,7 @@ def test_the_margin_loss_and_its_gradient_equal_enumeration(lengths, seed):
         costed = {span: (row + (torch.arange(3) != truth[span])).max() for span, row in scores.items()}
         rival = max(sum(costed[span] for span in tree) for tree in binary_trees(0, length))
         expected.append((rival - sum(scores[span][label] for span, label in truth.items())).relu())
-    found, expected = margin_losses(chart.score, chart.index, gold), torch.stack(expected)
+    found, expected = margin_losses(chart.score, chart.index, gold, gold.nonzero()[:, 0]), torch.stack(expected)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(
         *(torch.autograd.grad(each.sum(), free, retain_graph=True) for each in (found, expected))

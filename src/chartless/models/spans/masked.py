@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import torch
 import torch.nn.functional as F
@@ -15,10 +15,8 @@ from chartless.models.spans.encoder_model import EncoderModel
 from chartless.models.spans.encoders.transformer import TransformerEncoder
 from chartless.models.spans.subwords import SubwordTokenizer
 from chartless.models.spans.vocabulary import Vocabulary
+from chartless.pcfg.grammar import Grammar
 from chartless.trees.tree import Tree
-
-if TYPE_CHECKING:
-    from chartless.pcfg.grammar import Grammar
 
 
 class MaskedNetwork(nn.Module):
@@ -67,7 +65,7 @@ class MaskedModel(EncoderModel):
         return cls(MaskedNetwork(encoder), Collator(tokenizer, Vocabulary(("",), ())))
 
     @classmethod
-    def from_data(cls, blueprint: Blueprint, trees: Sequence[Tree], grammar: "Grammar | None" = None) -> Self:
+    def from_data(cls, blueprint: Blueprint, trees: Sequence[Tree], grammar: Grammar | None = None) -> Self:
         words = grammar.words if grammar else (word for tree in trees for word in tree.words)
         return cls.over(*cls.new_encoder(blueprint, words, closed=grammar is not None))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -29,11 +29,9 @@ from chartless.models.spans.encoder_model import EncoderModel
 from chartless.models.spans.index import SpanIndex
 from chartless.models.spans.networks import Features, SpanNetwork
 from chartless.models.spans.vocabulary import Vocabulary
+from chartless.pcfg.grammar import Grammar
 from chartless.text.raw_text import Tokenization
 from chartless.trees.tree import Span, Tree, has_one_root
-
-if TYPE_CHECKING:
-    from chartless.pcfg.grammar import Grammar
 
 # If at least this share of the training trees have a single root, the model gives every tree one.
 _NEARLY_ALWAYS = 0.95
@@ -94,7 +92,7 @@ class SpanModel(EncoderModel):
         )
 
     @classmethod
-    def from_data(cls, blueprint: Blueprint, trees: Sequence[Tree], grammar: "Grammar | None" = None) -> Self:
+    def from_data(cls, blueprint: Blueprint, trees: Sequence[Tree], grammar: Grammar | None = None) -> Self:
         head = blueprint.options["head"]
         if grammar is not None:
             if not head.tags:

@@ -25,7 +25,7 @@ class Encoder(nn.Module):
 
     def fix_for_parsing(self) -> None:
         """Freeze the encoder, so that a gradient with respect to its activations needs less time and memory."""
-        raise NotImplementedError
+        self.requires_grad_(False)
 
     def describe(self) -> dict[str, Any]:
         """Return all that rebuilding the encoder takes but its weights, as plain JSON values."""

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 import transformers
-import transformers.modeling_utils
 from torch import Tensor, nn
+from transformers.initialization import no_init_weights
 
 from chartless.errors import InputError, first_line
 from chartless.models.spans.batch import Batch
@@ -125,7 +125,7 @@ class HuggingFaceEncoder(Encoder):
         self._multiply_in_training = int8_linear if enabled and is_supported() else F.linear
 
     def fix_for_parsing(self) -> None:
-        self.requires_grad_(False)
+        super().fix_for_parsing()
         with suppress(ValueError):  # some architectures have no fused attention
             self.transformer.set_attn_implementation("sdpa")
 
@@ -206,8 +206,7 @@ def rebuild_encoder(description: dict[str, Any], *, eager: bool) -> HuggingFaceE
     is_composite = transformers.AutoConfig in transformers.CONFIG_MAPPING[kind].sub_configs.values()
     if is_composite or str(kind).startswith("timm"):
         raise InputError(f"its encoder is a {kind!r}, which is no text encoder")
-    # transformers 5 moved this function.
-    with getattr(transformers.modeling_utils, "init", transformers.modeling_utils).no_init_weights():
+    with no_init_weights():
         return HuggingFaceEncoder(_untrained(transformers.AutoConfig.for_model(**_without_code(description)), eager))
 
 

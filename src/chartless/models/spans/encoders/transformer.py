@@ -184,9 +184,6 @@ class TransformerEncoder(Encoder):
     def freeze_embeddings(self) -> None:
         self.embeddings.requires_grad_(False)
 
-    def fix_for_parsing(self) -> None:
-        self.requires_grad_(False)
-
     def describe(self) -> dict[str, Any]:
         return {
             "model_type": MODEL_TYPE,
