@@ -12,8 +12,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 import transformers
+import transformers.modeling_utils
 from torch import Tensor, nn
-from transformers.initialization import no_init_weights
 
 from chartless.errors import InputError, first_line
 from chartless.models.spans.batch import Batch
@@ -206,7 +206,8 @@ def rebuild_encoder(description: dict[str, Any], *, eager: bool) -> HuggingFaceE
     is_composite = transformers.AutoConfig in transformers.CONFIG_MAPPING[kind].sub_configs.values()
     if is_composite or str(kind).startswith("timm"):
         raise InputError(f"its encoder is a {kind!r}, which is no text encoder")
-    with no_init_weights():
+    # transformers 5 moved this function.
+    with getattr(transformers.modeling_utils, "init", transformers.modeling_utils).no_init_weights():
         return HuggingFaceEncoder(_untrained(transformers.AutoConfig.for_model(**_without_code(description)), eager))
 
 
