@@ -1,7 +1,4 @@
-"""Finding where sentences end. NLTK's Punkt decides, except in cases that it gets wrong, which have rules here.
-
-Punkt gets its abbreviations from `english.py` and from the model, so it needs no download.
-"""
+"""Finding where sentences end. Every stop ends one, unless a rule here says that the sentence goes on."""
 
 import re
 from collections import Counter
@@ -58,10 +55,9 @@ _AFTER_TIME = re.compile(
 _TIME_IN_CLAUSE = re.compile(r"(?:\S+\s+){2}(?:at|by|until|till|after|before|around)\s+[\d:.]+\s?[ap]\.m\Z")
 # What an abbreviation such as `Sec.` may name besides a plain number: `IV`, `B` or `No. 5`.
 _LABEL = re.compile(r"\s+(?:(?:[IVX]{2,5}|[B-HJ-Z])\b(?![.'\u2019-]\w)|[A-Z][a-z]{1,3}\.\s\d)")
+_NUMERAL = re.compile(r"(?<![^\s(:])-?\.?\d[\d,.-]*\Z")
 _COUNTED = re.compile(r"\s+[\d,]+\s+(?:people|percent|was|[a-z]{3,}s)\b")
-_NOT_A_STOP = re.compile(r"[?!]|\.(?!\w)")
-_OPENING = re.compile(rf"(?<!\S)[{_QUOTES}`(\[*_]+")
-# The full stops of other scripts, which Punkt does not know, and the ends of HTML's paragraphs.
+# The full stops of other scripts, and the ends of HTML's paragraphs.
 _OTHER_ENDS = re.compile(f"[\u3002\uff01\uff1f\u0964\u061f]+[\u300d\u300f\uff09\u201d]*|{PARAGRAPH_BREAK}+")
 _NAME_ENDINGS = ("Com", "Doc", "Edu", "Exe", "Gov", "Html", "Net", "Org", "Pdf", "Txt")
 # How many characters on each side of a candidate the rules look at.
@@ -110,12 +106,7 @@ class SentenceEnds:
     """Finds sentence ends. `abbreviations` adds to the English ones; write them in lower case, with no period."""
 
     def __init__(self, abbreviations: Iterable[str] = ()) -> None:
-        # Imported here, so that tokenized input never waits for NLTK.
-        from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
-
-        parameters = PunktParameters()
-        parameters.abbrev_types = self._abbreviations = Abbreviations(abbreviations)
-        self._punkt = PunktSentenceTokenizer(parameters)
+        self._abbreviations = Abbreviations(abbreviations)
 
     def __call__(self, typed: str) -> list[int]:
         """Return the offsets at which the sentences end, in ascending order. The last is the end of the text."""
@@ -125,44 +116,24 @@ class SentenceEnds:
     def _inner_ends(self, text: str) -> list[int]:
         text = _DASH_FOR_SPACE.sub(lambda match: match[1] + " " * len(match[2]), text)
         text = _ADDRESS.sub(lambda match: "X" * len(match.group()), text.replace("\ufeff", " "))
-        matches = list(_CANDIDATE.finditer(text))
-        proposed = self._proposed(text, matches)
         certain = sorted({*item_boundaries(text), *(each.end() for each in _OTHER_ENDS.finditer(text))}, reverse=True)
         ends, opening, start = list(certain), "", _skip_space(text, 0)
-        for match in matches:
+        for match in _CANDIDATE.finditer(text):
             while certain and certain[-1] <= match.start():
                 opening, start = text[start : start + _CONTEXT], _skip_space(text, certain.pop())
             if _is_list_number(text, start, match, opening):
                 continue
             candidate = _in_context(text, start, match)
-            verdict = self._verdict(candidate)
-            if match.start() in proposed if verdict is None else verdict:
+            if self._is_end(candidate):
                 ends.append(match.end())
                 opening, start = candidate.opening, _skip_space(text, match.end())
         # Whitespace alone is no sentence, so of the ends with nothing visible between them only the first is kept.
         first, distinct = _skip_space(text, 0), {_skip_space(text, end): end for end in sorted(ends, reverse=True)}
         return sorted(end for following, end in distinct.items() if first < following < len(text))
 
-    def _proposed(self, text: str, matches: list[re.Match[str]]) -> set[int]:
-        """Return where the stops are at which Punkt ends a sentence.
-
-        Punkt is misled by the quotes and stops in the word after a candidate, so it reads a copy of the same length
-        in which only the candidates' stops are left.
-        """
-        parts, at = [], 0
-        for match in matches:
-            # In `at 5 p.m.?` the question mark is the stop, and the period is the abbreviation's.
-            stop = (match["stop"].lstrip(". ") or ".")[0]
-            parts += [_NOT_A_STOP.sub("x", text[at : match.start()]), stop.ljust(len(match.group()))]
-            at = match.end()
-        masked = "".join([*parts, _NOT_A_STOP.sub("x", text[at:])])
-        masked = re.sub(r"\s", " ", _OPENING.sub(lambda match: " " * len(match.group()), masked))
-        return {end - 1 for _, end in self._punkt.span_tokenize(masked)}
-
-    def _verdict(self, candidate: _Candidate) -> bool | None:
-        """Return whether the sentence ends at the candidate, or `None` to leave that to Punkt."""
+    def _is_end(self, candidate: _Candidate) -> bool:
         _, before, word, stop, tail, after, following = candidate
-        if not before or _is_inside_sentence(candidate):
+        if not before or after.lstrip().startswith((",", ")")) or _is_inside_sentence(candidate):
             return False
         if not after[0].isspace():
             return not (stop == "." and self._is_abbreviation(word.lower())) and _lacks_a_space(candidate)
@@ -171,13 +142,10 @@ class SentenceEnds:
             return following[:1].isupper() and (following != "I" or stop.count(".") > 3)
         is_abbreviation = stop == "." and self._is_abbreviation(word.lower())
         if following.isalpha() and following.islower():
-            return False if is_abbreviation or _goes_on_in_lower_case(candidate) else None
+            return not (is_abbreviation or _goes_on_in_lower_case(candidate))
         if is_abbreviation:
             return _ends_after_abbreviation(candidate)
-        if stop == "." and not tail and _names_a_number(candidate):
-            return False
-        # Punkt takes a name such as `p53` or `mRNA` after a number for the rest of the sentence.
-        return True if following[:1].islower() else None
+        return not (stop == "." and not tail and _names_a_number(candidate))
 
     def _is_abbreviation(self, word: str) -> bool:
         """Tell whether the word is an initial or a known abbreviation, alone or as in `ex-gov`."""
@@ -195,7 +163,7 @@ def _in_context(text: str, start: int, match: re.Match[str]) -> _Candidate:
     return _Candidate(
         opening=text[start : min(start + _CONTEXT, match.end())],
         before=before,
-        word=word.group().lstrip("'.-") if word else "",
+        word=word.group().rpartition("--")[2].lstrip("'.-") if word else "",
         stop=match["stop"],
         tail=match["tail"],
         after=text[match.end() : match.end() + _CONTEXT],
@@ -252,6 +220,8 @@ def _goes_on_in_lower_case(candidate: _Candidate) -> bool:
     if candidate.closes_quotation or ")" in candidate.tail:
         return True
     if candidate.stop == "." and (word.lower() in BEFORE_NUMBERS - {"no"} or _lacks_vowels(word)):
+        return True
+    if candidate.stop == "." and _NUMERAL.search(candidate.before[-30:]):
         return True
     is_capitalised = next(filter(str.isalpha, candidate.opening), "").isupper()
     if not (is_capitalised and word) or _LOWER_CASE_START.match(candidate.after):
