@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from chartless.errors import InputError
-from chartless.trees.tree import NO_TAG, Span, Tree
+from chartless.trees.tree import NO_TAG, Span, Tree, in_bracket_order
 
 Order = Literal["top-down", "in-order"]
 
@@ -43,24 +43,31 @@ def actions_to_tree(
     Raises:
         InputError: They are not a whole derivation of so many words.
     """
-    phrases, unclosed, position = [Span(0, 0, "")], [0], 0
-    for number, (kind, label) in enumerate(_top_down(actions) if order == "in-order" else actions, 1):
+    # The start and label of each open phrase, and the phrases in the order that they close. TOP is among them.
+    unclosed, closed, position = [(0, "")], list[Span](), 0
+    # Where the word or phrase that the last action completed starts.
+    child: int | None = None
+    for number, (kind, label) in enumerate(actions, 1):
         if not unclosed:
             raise InputError(f"action {number} comes after the end of the derivation")
         if kind == "NT":
-            unclosed.append(len(phrases))
-            phrases.append(Span(position, position, label))
+            start = child if order == "in-order" else position
+            if start is None:
+                raise InputError(f"action {number} opens a phrase that has no first child")
+            unclosed.append((start, label))
+            child = None
         elif kind == "SHIFT":
-            position += 1
-        elif (phrase := phrases[unclosed[-1]]).start == position:
-            raise InputError(f"action {number} closes a phrase that has no words")
+            child, position = position, position + 1
         else:
-            phrases[unclosed.pop()] = Span(phrase.start, position, phrase.label)
+            child, label = unclosed.pop()
+            if child == position:
+                raise InputError(f"action {number} closes a phrase that has no words")
+            closed.append(Span(child, position, label))
     if unclosed:
         raise InputError("the derivation stops before it has closed every phrase")
     if position != len(words):
         raise InputError(f"the derivation takes {position} word(s), and the sentence has {len(words)}")
-    return Tree(words, [NO_TAG] * position if tags is None else tags, phrases[1:])
+    return Tree(words, [NO_TAG] * position if tags is None else tags, in_bracket_order(reversed(closed[:-1])))
 
 
 def most_open(tree: Tree) -> int:
@@ -88,23 +95,3 @@ def _in_order(top_down: Iterable[Action]) -> list[Action]:
             actions.append(opening)
             waiting[-1] = None
     return actions
-
-
-def _top_down(in_order: Iterable[Action]) -> list[Action]:
-    """Move each NT from after its phrase's first child to just before it."""
-    # Each SHIFT or REDUCE, followed by the NTs that belong before it, innermost first.
-    groups: list[list[Action]] = []
-    # The groups in which the open phrases start, and the one in which the child that has just ended does.
-    starts: list[int] = []
-    ended: int | None = None
-    for number, action in enumerate(in_order, 1):
-        if action.kind != "NT":
-            ended = len(groups) if action.kind == "SHIFT" else starts.pop() if starts else None
-            groups.append([action])
-        elif ended is None:
-            raise InputError(f"action {number} opens a phrase that has no first child")
-        else:
-            groups[ended].append(action)
-            starts.append(ended)
-            ended = None
-    return [action for group in groups for action in reversed(group)]
