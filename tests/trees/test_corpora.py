@@ -124,7 +124,7 @@ def server(tmp_path, monkeypatch):
 
 @pytest.fixture
 def served_dev(server, monkeypatch):
-    folder = server.folder / download.DOWNLOADS["icon"].folders[""]
+    folder = server.folder / download.DOWNLOADS["icon"][""]
     write(folder, {"dev.txt": "served"})
     digest = hashlib.sha256((folder / "dev.txt").read_bytes()).hexdigest()
     monkeypatch.setattr(download, "shipped_digests", lambda _: {"dev.txt": digest, "test.txt": digest})
@@ -152,7 +152,7 @@ def test_a_failed_download_leaves_nothing_behind(served_dev, tmp_path):
 @needs_shared
 @pytest.mark.parametrize(("name", "trees"), [("craft", 2780), ("icon", 1000)])
 def test_the_real_files_match_the_shipped_checksums(server, name, trees):
-    for local, remote in download.DOWNLOADS[name].folders.items():
+    for local, remote in download.DOWNLOADS[name].items():
         shutil.copytree(SHARED / "treebanks" / name / local, server.folder / remote, copy_function=shutil.copyfile)
     assert len(list(read_split(name, None, "dev"))) == trees
     download.fetch_split(name, "train")

@@ -7,7 +7,6 @@ import logging
 import os
 import urllib.parse
 import urllib.request
-from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
@@ -18,32 +17,12 @@ logger = logging.getLogger(__name__)
 
 _HOST = "https://raw.githubusercontent.com"
 _TIMEOUT = 30
-
-
-@dataclass(frozen=True)
-class Download:
-    """Where a treebank is published, at a fixed commit.
-
-    Attributes:
-        folders: For each folder in the cache, its path on the host.
-        listing: The name of a split's file, with `{}` for the split. It holds trees, or else the ids of articles.
-        article: The name of an article's file, with `{}` for its id, if the listing holds ids.
-    """
-
-    folders: dict[str, str]
-    listing: str
-    article: str | None = None
-
-
 _CRAFT = "UCDenver-ccp/CRAFT/2abe82b8bb8089448b84937d5f61d8c218011322"
 _ICON = "aisingapore/seacorenlp-data/2dc73fa0bac510ede0d28855d644fcc0cbae658d"
+# For each folder of a treebank in the cache, its path on the host, at a fixed commit.
 DOWNLOADS = {
-    "craft": Download(
-        {"ids": f"{_CRAFT}/articles/ids", "penn": f"{_CRAFT}/structural-annotation/treebank/penn"},
-        "ids/craft-ids-{}.txt",
-        "penn/{}.tree",
-    ),
-    "icon": Download({"": f"{_ICON}/id/constituency"}, "{}.txt"),
+    "craft": {"ids": f"{_CRAFT}/articles/ids", "penn": f"{_CRAFT}/structural-annotation/treebank/penn"},
+    "icon": {"": f"{_ICON}/id/constituency"},
 }
 OPEN_TREEBANKS = (*DOWNLOADS, "masc")
 
@@ -69,16 +48,17 @@ def fetch_split(name: str, split: str) -> Path:
             url = f"{host}/oanc/masc/{urllib.parse.quote(row['upstream'])}"
             _fetch(url, folder / "penn" / f"{row['document']}.mrg", row["sha256"])
         return folder
-    download, digests = DOWNLOADS[name], shipped_digests(name)
+    digests = shipped_digests(name)
 
     def fetch(file: str) -> Path:
         parent, _, base = file.rpartition("/")
-        return _fetch(f"{host}/{download.folders[parent]}/{base}", folder / file, digests[file])
+        return _fetch(f"{host}/{DOWNLOADS[name][parent]}/{base}", folder / file, digests[file])
 
-    listing = fetch(download.listing.format(split))
-    if download.article:
-        for article in listing.read_text(encoding="ascii").split():
-            fetch(download.article.format(article))
+    if name == "icon":
+        fetch(f"{split}.txt")
+    else:
+        for article in fetch(f"ids/craft-ids-{split}.txt").read_text(encoding="ascii").split():
+            fetch(f"penn/{article}.tree")
     return folder
 
 

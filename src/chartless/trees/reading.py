@@ -53,7 +53,7 @@ def tree_from_string(text: str, *, keep_function_tags: bool = False) -> Tree:
     if not text.strip():
         return Tree((), (), ())
     lines = enumerate(text.removeprefix("\ufeff").split("\n"), 1)
-    found = every_tree(lines, "the string", "auto", symbols=False, go_on=False, keep_function_tags=keep_function_tags)
+    found = every_tree(lines, "the string", "auto", keep_function_tags=keep_function_tags)
     trees = [tree for _, tree in found if isinstance(tree, Tree)]
     if len(trees) > 1:
         raise InputError(f"the string holds {len(trees)} trees, not one; read_trees reads a file of several")
@@ -65,7 +65,6 @@ def numbered_trees(
     name: str,
     dialect: Dialect = "auto",
     *,
-    symbols: bool = False,
     skip_bad: bool = False,
     keep_function_tags: bool = False,
     kept: Kept = None,
@@ -73,13 +72,10 @@ def numbered_trees(
     """Stream the cleaned trees in numbered lines, each with the line on which it opens.
 
     Args:
-        symbols: The labels are a grammar's, so they are kept whole and only the root is removed.
         skip_bad, keep_function_tags: As in `read_trees`.
     """
     wordless = []
-    found = every_tree(
-        lines, name, dialect, symbols=symbols, go_on=skip_bad, keep_function_tags=keep_function_tags, kept=kept
-    )
+    found = every_tree(lines, name, dialect, go_on=skip_bad, keep_function_tags=keep_function_tags, kept=kept)
     try:
         for line, tree in found:
             if isinstance(tree, BadTree):
@@ -101,14 +97,15 @@ def every_tree(
     name: str,
     dialect: Dialect,
     *,
-    symbols: bool,
-    go_on: bool,
+    symbols: bool = False,
+    go_on: bool = False,
     keep_function_tags: bool = False,
     kept: Kept = None,
 ) -> Iterator[tuple[int, Tree | BadTree]]:
     """Stream trees as `numbered_trees` does, but keep those that have no words left after cleaning.
 
     Args:
+        symbols: The labels are a grammar's, so they are kept whole and only the root is removed.
         go_on: Yield a `BadTree` for each malformed tree, instead of raising an error.
     """
     if dialect not in get_args(Dialect):
