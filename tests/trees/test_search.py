@@ -193,6 +193,7 @@ def test_names_and_print_marks_agree_with_every_choice_of_nodes_enumerated(patte
         ("NP = a < ~a", "3-8"),
         ("/^(r|O)/#1%first .. /^(.)/#1%first", "4-5"),
         ("/^[[:upper:]][[:lower:]]/; /^\\p{Punct}$/", "0-1 5-6 10-11"),
+        ("/^[a-z&&[^r]]a/", "2-3"),
         ("VP < `VBD < (NP < `NP)", "2-3 3-5 6-8"),
         ("NP ?< `DT", "3-4 6-7"),
         ("# it's a /comment\nNP  # \"another\n  # a third\n< NNP !< #", "9-11"),
@@ -207,6 +208,16 @@ def test_patterns(pattern, expected):
 def test_words_that_tregex_takes_without_quotes(pattern, word):
     tree = Tree(["s", word], "XX", [])
     assert [each.start for each in tree.search(pattern.format(word))] == [1]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [("/^NP-/", "NP"), (r"/^NP\-/", "NP"), ("/^(PP|S)=/", "S"), ("/ADV$/", "S"), ("/^-/", ""), ("/^NP(?=X)/", "")],
+)
+def test_an_expression_that_names_a_function_tag_or_its_dash_sees_whole_labels(pattern, expected):
+    nodes = Nodes(Tree.from_string("(S (NP (NNS Owls)) (VP (VBP hunt) (NP (NNS mice))))"))
+    found = find(pattern, nodes, ["TOP", "S=1-ADV", "NP-SBJ", "VP", "NP"])
+    assert " ".join(each.phrase.label for each in found) == expected
 
 
 def test_a_phrase_is_searched_within_its_tree():

@@ -15,7 +15,9 @@ _SECONDS_FOR_A_LABEL = 0.5
 _MOST_REPEATS = 10_000
 _EMPTY_ELEMENT = re.compile(r"-NONE-|-DFL-|0|\*.*", re.IGNORECASE)
 _MENTIONS_EMPTY_ELEMENT = re.compile(r"NONE|DFL|\^\\?-N|\^0\$|\\\*|\[[^]^]*\*")
-_MENTIONS_WHAT_IS_CUT = re.compile(r"(?<!\?)(?<!\?<)[-=].|SBJ|PRD|TMP|LOC|CLR|LGS|DTV|TPC|VOC|MNR|VROOT|S1")
+_MENTIONS_WHAT_IS_CUT = re.compile(
+    r"(?<!\?)(?<!\?<)[-=].|[^^][-=]$|ADV\$|BNF|CLR|DIR|DTV|EXT|LGS|LOC|MNR|NOM|PRD|SBJ|TMP|TPC|VOC|VROOT|S1"
+)
 
 
 class Description(NamedTuple):
@@ -50,8 +52,10 @@ def by_expression(source: str, *, ignore_case: bool, groups: list[int]) -> Descr
     # Compiling writes out each counted repeat.
     if prod(int(count) or 1 for count in re.findall(r"(?<!\\)\{(\d{1,9})", source)) > _MOST_REPEATS:
         raise InputError(f"the regular expression's counts multiply to more than {_MOST_REPEATS:,}")
+    # Java's intersection of classes, as in [a-z&&[^h]], needs version 1, which reads a plain [ in a class differently.
+    version = regex.VERSION1 if "&&" in source else regex.VERSION0
     try:
-        expression = regex.compile(source, regex.IGNORECASE if ignore_case else 0)
+        expression = regex.compile(source, version | (regex.IGNORECASE if ignore_case else 0))
     except (regex.error, RecursionError, OverflowError, ValueError) as error:
         raise InputError(f"the regular expression is malformed: {error}") from None
     if max(groups, default=0) > expression.groups:
