@@ -107,12 +107,35 @@ def test_a_lone_quote_in_a_tsv_is_a_word(opened, width, data):
         '"text"\t"note"\n"1"\t"Say \\"go\\", Al."\t""\n"2"\t"No."\t""\n',
         '"text","note"\r\n"1","Say \\"go\\", Al.",NA\r\n"2","No.",""\r\n',
         '"text"\n"1"\t"Say \\"go\\", Al."\n"2"\t"No."\n',
+        '"text" "note"\n"1" "Say \\"go\\", Al." NA\n"2" "No." ""\n',
+        '"text"\n"1" "Say \\"go\\", Al."\n"2" "No."\n',
         'text\tnote\n1\tSay "go", Al.\tNA\n2\tNo.\t\n',
     ],
 )
 def test_the_row_names_that_r_writes_are_a_column_of_their_own(opened, content):
     rows = cells(opened(content))
     assert [(row["Unnamed: 0"], row["text"]) for row in rows] == [("1", 'Say "go", Al.'), ("2", "No.")]
+
+
+@pytest.mark.parametrize("separator", ",\t ")
+def test_a_cell_after_a_row_name_may_hold_line_breaks(opened, separator):
+    content = '"text"|"n"\n"1"|"Say\n\\"go\\""|5\n"2"|"No."|6\n'.replace("|", separator)
+    assert [(row["text"], row["n"]) for row in cells(opened(content))] == [('Say\n"go"', "5"), ("No.", "6")]
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ('id\ttext\n"1"\t"Say \\"go\\", Al."\n', 'Say "go", Al.'),
+        ('id,text\n1,"Say \\"go\\", Al."\n', 'Say "go", Al.'),
+        ('"id" "text"\n1 "It is 5\\""\n', 'It is 5"'),
+        ('id,text\n"C:\\","D:\\"\n', "D:\\"),
+        ('id,text\n1,"Say \\""go\\"" now"\n', 'Say \\"go\\" now'),
+        ('text\n1\tSay \\"go\\"\n', 'Say \\"go\\"'),
+    ],
+)
+def test_a_backslash_escapes_a_quote_only_where_the_quoting_needs_it(opened, content, text):
+    assert [row["text"] for row in cells(opened(content))] == [text]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Splitting CSV and TSV text into records, and finding the header among the first of them."""
 
 import csv
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from chartless.limits import MAX_LINE
 SEPARATORS = "\t;,|"
 # A table with one column has no separator, so its commas are text. This control character stands in for one.
 NO_SEPARATOR = "\x1f"
+# By default R's write.table separates cells by spaces. Only its quoted header tells such a table from prose.
+_SPACED_HEADER = re.compile(r'"[^"]*"(?: "[^"]*")+\s*')
 
 
 class Record(NamedTuple):
@@ -45,7 +48,7 @@ def records(lines: Iterable[Line], separator: str, *, skips_spaces: bool = False
         skips_spaces: Ignore the spaces after each separator.
     """
     csv.field_size_limit(max(csv.field_size_limit(), 10 * MAX_LINE))
-    source, unread = iter(lines), deque[Line]()
+    source, unread = (_with_doubled_quotes(line, separator) for line in lines), deque[Line]()
     taken: list[Line] = []
     width = 0
 
@@ -78,6 +81,15 @@ def records(lines: Iterable[Line], separator: str, *, skips_spaces: bool = False
         yield Record(number, text.rstrip("\r\n").split(separator), problem)
 
 
+def _with_doubled_quotes(line: Line, separator: str) -> Line:
+    """R and Spark put a backslash before a quote in a quoted cell, where a spreadsheet writes the quote twice."""
+    if '\\"' not in line.text:
+        return line
+    cell = rf'(?:"(?:\\"|[^"])*+"|[^"{separator}]*+)'
+    is_escaped = re.fullmatch(rf"{cell}(?:[{separator}]{cell})*+\s*", line.text)
+    return line._replace(text=line.text.replace('\\"', '""')) if is_escaped else line
+
+
 def _are_stray_quotes(lines: Sequence[Line], separator: str, cells: int, width: int) -> bool:
     """Tell whether quotes that are text have paired up, so that these lines seemed one record of so many `cells`.
 
@@ -96,7 +108,8 @@ def _are_stray_quotes(lines: Sequence[Line], separator: str, cells: int, width: 
 def find_header(top: Sequence[Line], is_header: Callable[[Record], bool]) -> Header | None:
     """Return the first record in a file's top lines that `is_header` accepts under some separator."""
     found = []
-    for separator in (NO_SEPARATOR, *SEPARATORS):
+    separators = f"{SEPARATORS} " if top and _SPACED_HEADER.fullmatch(top[0].text) else SEPARATORS
+    for separator in (NO_SEPARATOR, *separators):
         rows = list(records(top, separator, skips_spaces=separator != "\t"))
         given = [row for row in rows if row.filled]
         for row, below in zip(given, [*given[1:], None], strict=False):

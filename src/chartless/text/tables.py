@@ -139,12 +139,12 @@ def table_of_lines(lines: Iterable[Line], source: Source, *wanted: Wanted) -> Ta
     _check_titles(header, name)
     separator, top = header.separator, top[header.record.line - 1 :]
     lines = chain(top, lines)
-    candidates = SEPARATORS if separator == NO_SEPARATOR else "" if header.skips_spaces else separator
+    candidates = f"{SEPARATORS} " if separator == NO_SEPARATOR else "" if header.skips_spaces else separator
     if after_names := next((each for each in candidates if _has_row_names(top, each)), None):
         logger.warning("%s: the header is one cell short, so each row's first cell is read as R's row name", name)
-        separator, lines = after_names, map(_with_doubled_quotes, lines)
+        separator, lines = after_names, _as_spreadsheet(lines, after_names)
     below = records(lines, separator, skips_spaces=header.skips_spaces)
-    names = [""] * bool(after_names) + next(below).cells
+    names = next(below).cells
     rows = _delimited_rows(below, names, name)
     if separator == NO_SEPARATOR:
         separator = "\t" if format_by_name(source) == "tsv" else ","
@@ -156,16 +156,18 @@ def _has_row_names(top: Sequence[Line], separator: str) -> bool:
 
     Rows can also be too long by mistake, so the names must be quoted as R quotes them, or else be numbers before a tab.
     """
-    header, *rows = records(map(_with_doubled_quotes, top), separator)
+    header, *rows = records(_as_spreadsheet(iter(top), separator), separator)
     name = re.compile(rf'"[^"]+"{re.escape(separator)}' if top[0].text.startswith('"') else r"\d+\t")
-    longer = [row for row in rows if len(row.cells) == len(header.cells) + 1 and '"' not in row.cells[0]]
+    longer = [row for row in rows if len(row.cells) == len(header.cells) and '"' not in row.cells[0]]
     named = list(filter(name.match, (top[row.line - header.line].text.rstrip("\r\n") for row in longer)))
     return 2 * len(named) > sum(row.filled > 0 for row in rows) and not all(text.endswith(separator) for text in named)
 
 
-def _with_doubled_quotes(line: Line) -> Line:
-    """R's write.table puts a backslash before a quote in a cell, where a spreadsheet writes the quote twice."""
-    return line._replace(text=line.text.replace('\\"', '""'))
+def _as_spreadsheet(lines: Iterator[Line], separator: str) -> Iterator[Line]:
+    """Give R's header a cell for the row names. If R quoted the cells, double each quote that it escaped in them."""
+    header = next(lines)
+    for line in chain([header._replace(text=separator + header.text)], lines):
+        yield line._replace(text=line.text.replace('\\"', '""')) if header.text.startswith('"') else line
 
 
 def _is_filler(text: str) -> bool:
