@@ -48,6 +48,11 @@ def test_english_prose_gets_no_warning(caplog, width):
     assert caplog.messages == []
 
 
+def test_citations_are_not_another_language(caplog):
+    Notices(expects_english=True).check("Mice grew (Li et al., Wu et al., Xu et al.).", is_wrapped=True)
+    assert caplog.messages == []
+
+
 def test_only_a_model_that_is_known_to_be_english_minds_the_language(cli, runs, caplog):
     assert cli("parse", runs(), stdin=GERMAN).err == ""
     parser = Parser.from_pretrained("english", precision="fp32")

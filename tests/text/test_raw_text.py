@@ -67,6 +67,7 @@ def test_words_follow_the_style(style, sentence, expected):
         ["Dr. Lee (Fig. 2) met J.M. Shaw in the U.S. today.", "p53 rose 2.5-fold.", "Did it?", "Yes!"],
         ["It was shown by Li et al.", "The cells grew for 24 h.", "Mice said no.", "Cage No. 5 held E. coli."],
         ["\u201cWhy?\u201d we asked.", "\u201cGo.\u201d", "(It went.)", "So be it"],
+        ["I met a friend--J. R. Shaw.", "He came 12. out of 20 at 0.1. , or so."],
         ["\u732b\u3060\u3002", "\u72ac\u3060\u3002"],
     ],
 )
@@ -103,6 +104,7 @@ def test_wrapping_makes_no_list_and_a_missing_space_hides_no_end():
             "\u2014Tom went.",
         ],
         ["It never came.", "--\nWe walked."],
+        ["It arrived.", "Pros: none.", "Well-made box.", "McDonald paid $5.", "\u00c9mile left.", "Caf\u00e9s shut."],
         ["It never arrived.", "Customer service shut in 2019.", "Terrible!!", "Never again (ever).", "It's over."],
     ],
 )
@@ -156,6 +158,7 @@ def test_every_character_of_any_text_is_in_one_word_at_its_offset(style, lines, 
     [
         ("I _never_ sell _any_body's.", "I _never_ sell _any_body 's .", "I never sell anybody 's ."),
         ("_Go, Mrs._ Lee, *go on* **now**!", "_Go , Mrs._ Lee , *go on* **now** !", "Go , Mrs. Lee , go on now !"),
+        ('**"Go"** for _$5_ *(now)*', '**" Go "** for _$ 5_ *( now )*', '" Go " for $ 5 ( now )'),
         ("tea &amp; AT&amp;T&nbsp;caf&eacute;", "tea &amp; AT&amp;T caf&eacute;", "tea & AT&T caf\u00e9"),
         ("&amp;quot;I don&#39;t&#x22;", "&amp;quot; I do n&#39;t &#x22;", '" I do n\'t "'),
         ('<i>Up</i>\'s <a href="/b?c=1">un<b>real</b></a>,<br>ok', "Up 's un<b>real , ok", "Up 's unreal , ok"),

@@ -12,17 +12,19 @@ PARAGRAPH_BREAK = "\u2029"
 _BLOCKS = "blockquote|body|br|dd|div|dl|dt|h[1-6]|head|hr|html|li|ol|p|pre|table|tbody|td|th|thead|title|tr|ul"
 _INLINE = "a|b|cite|code|em|font|i|img|small|span|strong|sub|sup|u"
 _ATTRIBUTES = r"""(?:\s+[\w:-]+=(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+)){0,30}+"""
+# What may follow the mark that opens an emphasis.
+_EMPHASISED = r"""["'($\u2018\u201c]?[^\W_]"""
 _MARKUP = re.compile(
     # A single line break before a word in lower case only wraps the line.
     r"(?P<wrap>(?<!>)<(?i:br) ?/?>(?=\s*[a-z]))"
     rf"|(?i:(?:<|&lt;)/?(?:(?P<block>{_BLOCKS})|{_INLINE}){_ATTRIBUTES}\s*/?(?:>|&gt;))"
     # Text that was escaped twice has `&amp;quot;`.
     r"|&(?:amp;){0,3}(?P<entity>[A-Za-z]\w{1,30}|#\d{1,7}|#[xX][\da-fA-F]{1,6});"
-    r"""|(?P<opening>(?<!\w)_{1,3}(?=["'(\u2018\u201c]?[^\W_]))"""
+    rf"|(?P<opening>(?<!\w)_{{1,3}}(?={_EMPHASISED}))"
     r"""|(?P<closing>(?:(?<=[^\W_])|(?<=[.,;:!?"')\u2019\u201d]))_{1,3}(?!\w))"""
 )
 # Asterisks have other uses, so they mark emphasis only in pairs.
-_STARRED = re.compile(r"(?<![\w*])(\*{1,3})([^\W_][^*]{0,200}+)(?<!\s)\1(?![\w*])")
+_STARRED = re.compile(rf"(?<![\w*])(\*{{1,3}})({_EMPHASISED}[^*]{{0,200}}+)(?<!\s)\1(?![\w*])")
 _MAY_HAVE_MARKUP = re.compile("[<&_*]")
 
 

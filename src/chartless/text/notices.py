@@ -66,6 +66,6 @@ def _has_separate_lines(text: str) -> bool:
 
 def _is_foreign(text: str) -> bool:
     """Tell whether foreign words far outnumber English ones. Capitalised words may be names, so they do not count."""
-    words = _WORD.findall(text)
+    words = _WORD.findall(text.replace(" et al", ""))
     foreign = sum(word in FOREIGN or not (word.isascii() or word.istitle()) for word in words)
     return foreign >= max(3, len(words) / 40) and foreign > 2 * sum(word.lower() in COMMONEST for word in words)

@@ -18,7 +18,8 @@ _CANDIDATE = re.compile(
     rf"|{DASH}(?=[{_QUOTES}]\s)"
     r"| \[\d[\d,\-\u2013 ]{0,20}\](?= [A-Z]|\Z))*+)"
     # The space after a sentence is sometimes left out.
-    r"(?:(?=\s)|(?:(?<=[.?!])|(?<=[.?!][\"\u201d)]))(?=[A-Z][a-z]*+(?:[\s,'\u2019!?]|\.(?!\w)|\Z)))"
+    r"(?:(?=\s)|(?:(?<=[.?!])|(?<=[.?!][\"\u201d)]))"
+    r"(?=(?:Mc)?[A-Z\u00c0-\u00de][a-z\u00df-\u00ff]*+(?:-[a-z]++)*+(?:[\s,;:'\u2019!?]|\.(?!\w)|\Z)))"
 )
 # Older books put a dash where the space between two sentences would be: `It never came.--We walked.`
 _DASH_FOR_SPACE = re.compile(
@@ -210,7 +211,7 @@ def _lacks_a_space(candidate: _Candidate) -> bool:
     if ".." in stop or "\u2026" in stop or before[-1].isspace() or before.rpartition("\n")[2].strip().isdecimal():
         return False
     is_name = "." in word or _lacks_vowels(word) or len(following) < 3 or following in _NAME_ENDINGS
-    is_name |= word.isdecimal() and len(word) < 3
+    is_name |= word.isdecimal() and len(word) < 3 and not before.endswith(f"${word}")
     return candidate.precedes_starter or not is_name
 
 
