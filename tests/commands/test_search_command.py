@@ -48,6 +48,7 @@ CORPUSSEARCH = "( (IP-MAT (NP-SBJ *T*-1) (C 0) (VB fer-fara) (ADV svo-svo)) (ID 
         (TRACES, "/N/ > VP", ["told"]),
         (TRACES, "VBN . VB", ["told"]),
         (TRACES, "NP < -NONE-", ["*-2", "*T*-1"]),
+        (TRACES, "-NONE-", ["*-2", "*T*-1", "0"]),
         (TRACES, "NP !< /^-NONE/", ["she"]),
         (TRACES, "SBAR <<, 0", ["0 go"]),
         (TRACES, "NP << *T*-1", ["*T*-1"]),

@@ -76,7 +76,8 @@ def _options(command: str, arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--head-rules", metavar="FILE", help="a table of head rules (default: Collins's, for English)")
     parser.add_argument("--skip-bad", action="store_true", help="warn of each malformed tree, instead of stopping")
     add_treebank_format(parser)
-    return parser.parse_intermixed_args(arguments)
+    # argparse would take a pattern such as `-NONE-` for a flag, but not with a space before it.
+    return parser.parse_intermixed_args([f" {each}" if re.match("-[A-Z]+-", each) else each for each in arguments])
 
 
 def _trees(file: Source, options: argparse.Namespace) -> Iterator[_Found]:
