@@ -21,8 +21,8 @@ data:
     max_train_words: 120
 trainer:
   precision: 32-true
-  max_steps: 4000
+  max_steps: 5000
   max_epochs: -1
-  val_check_interval: 2000
+  val_check_interval: 2500
   check_val_every_n_epoch: null
   gradient_clip_val: 1.0
