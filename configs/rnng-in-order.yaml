@@ -1,4 +1,4 @@
-# Stack on rnng-ptb to open each phrase after its first child, which makes the word-by-word search far faster.
+# Stack on a generative rnng- config to open each phrase after its first child, which makes surprisals more accurate.
 model:
   class_path: GenerativeRNNG
   init_args:

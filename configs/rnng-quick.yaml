@@ -6,7 +6,6 @@ model:
       width: 128
       layers: 1
       dropout: 0.2
-      order: in-order
     optimizer:
       lr: 8.0e-3
       weight_decay: 0.1

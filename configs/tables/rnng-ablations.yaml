@@ -15,7 +15,6 @@ scales:
 rows:
   All three summaries: &generative
     name: generative
-    model.network.order: top-down
     scales: {cpu: {configs: [rnng-quick]}, paper: {configs: [rnng-ptb]}}
     scoring_needs: {model.proposal: Discriminative RNNG}
     published: {test_f1: {ptb: 93.3}, test_perplexity: {ptb: 105.2}}

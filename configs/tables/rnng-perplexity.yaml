@@ -20,7 +20,6 @@ rows:
     published: {test_perplexity: {ptb: 113.4, ctb: 207.3}}
   Generative RNNG:
     name: generative
-    model.network.order: top-down
     scales: {cpu: {configs: [rnng-quick]}, paper: {configs: [rnng-ptb]}}
     scoring_needs: {model.proposal: Discriminative RNNG}
     published: {test_perplexity: {ptb: 105.2, ctb: 171.9}}

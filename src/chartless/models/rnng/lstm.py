@@ -1,18 +1,16 @@
 """The sequential baseline of an RNNG: an LSTM language model with dropout."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from chartless.errors import check_choice
 from chartless.models.batching import unpadded_places
 from chartless.models.rnng.batch import WordBatch
 from chartless.models.rnng.recurrent import Recurrent, check_sizes
 from chartless.models.rnng.subwords import check_subwords
 from chartless.models.rnng.word_layers import Speller, WordSoftmax, embedding
-from chartless.trees.transitions import Order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +25,6 @@ class LSTMOptions:
             new word is replaced by its class.
         int8_training: Round the operands of the LSTM's matrix products to int8 in training steps, which is faster on a
             CPU with AVX-512 VNNI. Elsewhere it has no effect. The weights stay in fp32.
-        order: Has no effect. It is accepted so that the config `rnng-lstm` can follow any generative RNNG's.
     """
 
     width: int = 256
@@ -35,12 +32,10 @@ class LSTMOptions:
     dropout: float = 0.3
     subwords: int | None = None
     int8_training: bool = False
-    order: Order = field(default="top-down", compare=False)
 
     def __post_init__(self) -> None:
         check_sizes(self.width, self.layers, self.dropout)
         check_subwords(self.subwords)
-        check_choice("network.order", self.order, Order)
 
 
 class LSTMNetwork(nn.Module):
