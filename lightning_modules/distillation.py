@@ -25,8 +25,6 @@ from chartless.trees.tree import Tree
 
 # How many sentences are used to choose the feed-forward units to keep, and how many of them make a batch.
 _SAMPLE, _SAMPLE_BATCH = 128, 4
-# The compiled int8 teacher uses one thread. It is faster than torch as long as torch has at most this many.
-_MOST_THREADS_FOR_INT8 = 3
 
 _OPTIONS_OF_A_CUT_STUDENT = ("layers", "dropout", "attention_dropout", "freeze_embeddings", "int8_training")
 
@@ -133,7 +131,7 @@ class DistilledClassifier(ParserModule):
         if model.collator.vocabulary != self.model.collator.vocabulary:
             raise InputError(f"the teacher {self.teacher} has other labels or tags than the student")
         model.network.to(self.device).eval().fix_for_parsing()
-        if torch.get_num_threads() > _MOST_THREADS_FOR_INT8 or not is_compilable(model, self.device):
+        if not is_compilable(model, self.device):
             return model
         return compile_model(model, int8=True) or model
 

@@ -32,6 +32,10 @@ _CREDITS = {
         "the Open American National Corpus, public-domain novels and speeches, and OpenStax's *Principles of "
         "Economics* ([CC BY 3.0](https://creativecommons.org/licenses/by/3.0/)), as labelled by a parser."
     ),
+    "english-law-and-dialogue": (
+        "public-domain US court opinions, VetClaims-JSON by Hofstra's LLT Lab (MIT), and CaSiNo by Chawla et al. "
+        "(2021; [CC BY 4.0](https://creativecommons.org/licenses/by/4.0/)), as labelled by a parser."
+    ),
     "ptb": f"the Penn Treebank (Marcus et al. 1993), from the Linguistic Data Consortium. {_LICENSED}",
     "ctb": f"the Penn Chinese Treebank (Xue et al. 2005), from the Linguistic Data Consortium. {_LICENSED}",
     "spmrl": f"a treebank of the SPMRL shared task (Seddah et al. 2013). {_LICENSED}",
