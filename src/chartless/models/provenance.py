@@ -10,7 +10,8 @@ from chartless.text.raw_text import Tokenization, recognise_tokenization
 from chartless.text.sentence_ends import find_abbreviations
 from chartless.trees.tree import Tree
 
-_LANGUAGES = {"craft": "en", "masc": "en", "english-text": "en", "ptb": "en", "icon": "id", "ctb": "zh"}
+_ENGLISH = ("craft", "masc", "english-text", "english-law-and-dialogue", "ptb")
+_LANGUAGES = dict.fromkeys(_ENGLISH, "en") | {"icon": "id", "ctb": "zh"}
 GRAMMAR, UNKNOWN_CORPUS = "grammar", "unknown"
 # The stored tokenization of a model that does not know its own.
 _UNKNOWN_TOKENIZATION = "pretokenized"
