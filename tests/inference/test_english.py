@@ -39,6 +39,11 @@ def test_it_is_the_default_in_python_and_spacy(cli):
     assert list(map(str, trees)) == cli("parse", "english", stdin=QUESTION).out.splitlines() * 2
 
 
+def test_it_brackets_an_adjectives_complement_as_the_penn_treebank_does():
+    (tree,) = Parser.from_pretrained().parse_text("She is proud of her daughter.")
+    assert [each.text for each in tree.search("ADJP <1 JJ <2 PP")] == ["proud of her daughter"]
+
+
 def test_it_takes_at_most_24_megabytes():
     assert sum(path.stat().st_size for path in locate("english").iterdir()) <= 24_000_000
 
@@ -77,7 +82,7 @@ def test_it_can_be_fine_tuned_and_keeps_its_credit(cli, tmp_path):
     assert cli("fit", "--config", "finetune", "--init", "english", *data, "--output", "run").status == 0
     assert "CAPTION" in (tmp_path / "run/model/chartless.json").read_text()
     assert "init: english\n" in (tmp_path / "run/config.yaml").read_text()
-    assert all(name in (tmp_path / "run/model/README.md").read_text() for name in ("MASC", "OpenStax"))
+    assert all(name in (tmp_path / "run/model/README.md").read_text() for name in ("MASC", "OpenStax", "CaSiNo"))
     assert cli("parse", "run", stdin=QUESTION).out.startswith("(TOP (SBARQ")
 
 

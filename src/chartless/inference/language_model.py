@@ -34,7 +34,7 @@ _BLOCK_DIVISOR = 8
 _REMEMBERED = 20_000
 # A thread is worth starting for so many words. The steps for one more word of its longest sentence cost about as much
 # as `_STEP_COST` words do.
-_LEAST_WORDS, _STEP_COST = 500, 12
+_LEAST_WORDS, _STEP_COST = 500, 26
 # Sentences that have so many first words in common go to one thread.
 _SHARED_WORDS = 3
 
