@@ -115,6 +115,14 @@ def _keep_settings(optimizer: Optimizer, state: dict[str, Any]) -> None:
     """Load only the moments from a checkpoint. Its settings would override a new weight decay, or another device's."""
     groups = zip(optimizer.param_groups, state["param_groups"], strict=False)
     state["param_groups"] = [now | {"params": stored["params"]} for now, stored in groups]
+    # Stored moments find their weights by position alone, and fused AdamW would write past the end of a wrong one.
+    for now, stored in zip(optimizer.param_groups, state["param_groups"], strict=False):
+        for weight, number in zip(now["params"], stored["params"], strict=False):
+            if state["state"].get(number, {}).get("exp_avg", weight).shape != weight.shape:
+                raise InputError(
+                    "the checkpoint has its weights in another order, as happens between transformers 4 and 5; "
+                    "resume with the version that began the run, or start a new optimiser with --init"
+                )
 
 
 def built_in_optimizer(network: nn.Module, encoder: nn.Module, options: OptimizerOptions, *, fused: bool) -> Optimizer:

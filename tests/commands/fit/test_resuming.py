@@ -117,6 +117,16 @@ def test_a_killed_run_goes_on_from_the_last_whole_checkpoint(fit, whole, resume,
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["last.ckpt"]
 
 
+def test_moments_in_another_order_than_the_weights_are_refused(cli, fit, resume, tmp_path):
+    assert cli(*fit("plain", tmp_path), callback("Mishap", what="SIGTERM", batch=1)).status == 143
+    checkpoint = torch.load(path := tmp_path / "checkpoints/last.ckpt")
+    for group in checkpoint["optimizer_states"][0]["param_groups"]:
+        group["params"].reverse()
+    torch.save(checkpoint, path)
+    result = resume()
+    assert (result.status, "in another order" in result.err) == (2, True), result.err
+
+
 def test_a_full_disk_harms_no_file_whichever_it_strikes(cli, fit, whole, resume, tmp_path):
     result = cli(*fit("plain", tmp_path), callback("Mishap", what="full disk", batch=9))
     assert (result.status, step_of(tmp_path)) == (2, 8)
