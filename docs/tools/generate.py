@@ -114,7 +114,7 @@ def commands_page() -> Iterator[str]:
     yield "| Options | Set |\n|---|---|"
     yield "| `--model CLASS`, `--model.OPTION` | A [LightningModule](models.md) and its arguments |"
     yield "| `--data CLASS`, `--data.OPTION` | A [datamodule](api.md#chartlessdatamodules) and its arguments |"
-    yield "| `--optimizer CLASS`, `--lr_scheduler CLASS` | [torch's classes](../guides/training.md#tune-the-optimiser) |"
+    yield "| `--optimizer CLASS`, `--lr_scheduler CLASS` | [torch's own](../guides/training.md#tune-the-optimiser) |"
     yield "| `--trainer.OPTION` | The arguments of Lightning's `Trainer` |"
     yield "| `--model.help CLASS`, `--data.help CLASS` | Nothing: they list that class's options |"
     for name in names:
