@@ -246,8 +246,6 @@ def test_slurm_tasks_save_and_requeue_on_a_signal_and_the_same_command_goes_on(j
     slurm["JOB_NAME"] = "interactive"
     shared = {f"SLURM_{name}": value for name, value in slurm.items()}
     shared |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "GLOO_SOCKET_IFNAME": "lo"}
-    # The whole run has one thread too. With more, sums are rounded differently.
-    shared["OMP_NUM_THREADS"] = "1"
     for statuses in ([143, 0], [0, 0]):
         shared["MASTER_PORT"] = str(free_port())
         tasks = [start({"fit": fit}, tmp_path / n, SLURM_PROCID=n, SLURM_LOCALID=n, **shared) for n in "01"]
