@@ -1,5 +1,6 @@
 import gc
 import io
+import os
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
@@ -23,6 +24,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # The models are so small that more threads only wait for each other.
 torch.set_num_threads(1)
+# Jobs in other processes get one thread too, or runs that must be equal to the last bit would round differently.
+os.environ["OMP_NUM_THREADS"] = "1"
 # Imports and numba's compiler make many objects that last, and the collector would look at them again and again.
 gc.set_threshold(50_000)
 

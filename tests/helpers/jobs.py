@@ -17,7 +17,6 @@ import time
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import ClassVar
-from unittest import mock
 
 import torch
 from pytorch_lightning import Callback
@@ -50,9 +49,7 @@ def start(commands, report, **environment):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOADED)
     process = context.Process(target=_run_forked, args=(commands, report, {**os.environ, **environment}))
-    # The server must import torch with one thread, as torchrun's jobs do, or their sums are rounded differently.
-    with mock.patch.dict(os.environ, OMP_NUM_THREADS="1"):
-        process.start()
+    process.start()
     return process
 
 
