@@ -1,22 +1,25 @@
-# Add after a pcfg- config to shrink it to what one CPU core trains in about ten minutes.
-# It makes one pass over 200,000 sentences, so every model sees the same data. Gradient decoding takes twice as long.
+# Add after a pcfg- config to shrink it to what one CPU core trains in 10 to 30 minutes.
+# Every model sees the same stream of about 512,000 sentences. Gradient decoding takes twice as long over it.
 model:
   init_args:
     encoder:
       layers: 6
       width: 96
-      heads: 4
+      heads: 6
       positions: relative
       dropout: 0.0
       attention_dropout: 0.0
     optimizer:
-      lr: 2.5e-3
+      algorithm: muon
+      lr: 8.0e-3
+      weight_decay: 0.1
       schedule: linear
       warmup_steps: 100
 data:
   init_args:
-    train_size: 200000
-    batch_tokens: 640
+    fresh: true
+    train_size: 512000
+    batch_tokens: 2048
 trainer:
   max_time: null
   max_steps: -1

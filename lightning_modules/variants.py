@@ -59,6 +59,8 @@ class SharedGradientDecoding(ParserModule):
 
     network_type = GradientNetwork
     encoder_type = SharedEncoder
+    # It trains in the same precision as the three that it is compared with.
+    prefers_fp32 = False
 
     def __init__(
         self,

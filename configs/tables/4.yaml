@@ -16,7 +16,6 @@ columns:
 # The rates on a CPU won the trials of pcfg-trials.yaml, except that 6e-3 makes gradient decoding diverge in a full run.
 rows:
   Transformer:
-    scales: {cpu: {model.optimizer.lr: 2.5e-3}}
     published:
       test_raw_f1: {100: 98.31, 400: 87.86, 800: "74.80"}
       test_delta_lp: {100: 0.04, 400: 0.29, 800: 0.45}
