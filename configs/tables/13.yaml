@@ -21,7 +21,6 @@ rows:
     name: pretrained-transformer
     needs: {model.encoder.pretrained: Pretraining}
     data.longer_tests: [40, 60]
-    scales: {cpu: {model.optimizer.lr: 2.5e-3}}
     published: {test_raw_f1: 78.14}
   + SL:
     name: pretrained-shared-layers
@@ -33,5 +32,5 @@ rows:
     name: pretrained-gradient-decoding
     needs: {model.encoder.pretrained: Pretraining + SL}
     data.longer_tests: [40, 60]
-    scales: {cpu: {model.optimizer.lr: 2.5e-3}}
+    scales: {cpu: {model.optimizer.lr: 6e-3}}
     published: {test_raw_f1: 80.64}
