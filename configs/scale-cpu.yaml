@@ -1,5 +1,5 @@
 # Add after a pcfg- config to shrink it to what one CPU core trains in 10 to 30 minutes.
-# Every model sees the same stream of about 512,000 sentences. Gradient decoding takes twice as long over it.
+# Every model sees the same stream of about 600,000 sentences. Gradient decoding takes twice as long over it.
 model:
   init_args:
     encoder:
@@ -11,14 +11,14 @@ model:
       attention_dropout: 0.0
     optimizer:
       algorithm: muon
-      lr: 8.0e-3
+      lr: 6.0e-3
       weight_decay: 0.1
       schedule: linear
       warmup_steps: 100
 data:
   init_args:
     fresh: true
-    train_size: 512000
+    train_size: 600000
     batch_tokens: 2048
 trainer:
   max_time: null

@@ -26,11 +26,11 @@ rows:
     name: pretrained-shared-layers
     needs: {model.encoder.pretrained: Pretraining + SL}
     data.longer_tests: [40, 60]
-    scales: {cpu: {model.optimizer.lr: 6e-3}}
+    scales: {cpu: {model.optimizer.lr: 5e-3}}
     published: {test_raw_f1: 78.88}
   + SL + GD:
     name: pretrained-gradient-decoding
     needs: {model.encoder.pretrained: Pretraining + SL}
     data.longer_tests: [40, 60]
-    scales: {cpu: {model.optimizer.lr: 6e-3}}
+    scales: {cpu: {model.optimizer.lr: 5e-3}}
     published: {test_raw_f1: 80.64}

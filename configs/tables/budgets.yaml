@@ -9,7 +9,7 @@ columns:
   100 rules: {name: 100}
   800 rules: {name: 800}
 rows:
-  32,000 sentences: {name: budget-32k, data.train_size: 32000}
-  128,000 sentences: {name: budget-128k, data.train_size: 128000}
+  40,000 sentences: {name: budget-40k, data.train_size: 40000, model.optimizer.lr: 1.2e-2}
+  150,000 sentences: {name: budget-150k, data.train_size: 150000, model.optimizer.lr: 8e-3}
   # These are Table 4's own cells.
-  512,000 sentences: {name: transformer}
+  600,000 sentences: {name: transformer}
