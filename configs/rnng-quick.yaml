@@ -7,6 +7,7 @@ model:
       layers: 1
       dropout: 0.2
     optimizer:
+      algorithm: muon
       lr: 8.0e-3
       weight_decay: 0.1
       schedule: linear

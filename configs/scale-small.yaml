@@ -10,7 +10,8 @@ model:
       dropout: 0.1
       attention_dropout: 0.0
     optimizer:
-      lr: 5.0e-3
+      algorithm: muon
+      lr: 1.0e-2
       schedule: linear
       warmup_steps: 200
 data:

@@ -15,7 +15,7 @@ scales:
 rows:
   All three summaries: &generative
     name: generative
-    scales: {cpu: {configs: [rnng-quick]}, paper: {configs: [rnng-ptb]}}
+    scales: {cpu: {configs: [rnng-quick], model.optimizer.algorithm: adamw}, paper: {configs: [rnng-ptb]}}
     scoring_needs: {model.proposal: Discriminative RNNG}
     published: {test_f1: {ptb: 93.3}, test_perplexity: {ptb: 105.2}}
   No history: {<<: *generative, name: no-history, model.network.history: false, published: {}}

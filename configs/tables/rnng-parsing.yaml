@@ -15,6 +15,6 @@ rows:
     published: {test_f1: {ptb: 89.8}}
   Generative RNNG:
     name: generative
-    scales: {cpu: {configs: [rnng-quick]}, paper: {configs: [rnng-ptb]}}
+    scales: {cpu: {configs: [rnng-quick], model.optimizer.algorithm: adamw}, paper: {configs: [rnng-ptb]}}
     scoring_needs: {model.proposal: Discriminative RNNG}
     published: {test_f1: {ptb: 93.3}}

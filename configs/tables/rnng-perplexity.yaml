@@ -16,11 +16,13 @@ rows:
     scales: {cpu: {configs: [rnng-quick, rnng-ngram]}, paper: {configs: [rnng-ptb, rnng-ngram]}}
     published: {test_perplexity: {ptb: 169.3, ctb: 255.2}}
   LSTM:
-    scales: {cpu: {configs: [rnng-quick, rnng-lstm]}, paper: {configs: [rnng-ptb, rnng-lstm]}}
+    scales:
+      cpu: {configs: [rnng-quick, rnng-lstm], model.optimizer.algorithm: adamw}
+      paper: {configs: [rnng-ptb, rnng-lstm]}
     published: {test_perplexity: {ptb: 113.4, ctb: 207.3}}
   Generative RNNG:
     name: generative
-    scales: {cpu: {configs: [rnng-quick]}, paper: {configs: [rnng-ptb]}}
+    scales: {cpu: {configs: [rnng-quick], model.optimizer.algorithm: adamw}, paper: {configs: [rnng-ptb]}}
     scoring_needs: {model.proposal: Discriminative RNNG}
     published: {test_perplexity: {ptb: 105.2, ctb: 171.9}}
   Discriminative RNNG:

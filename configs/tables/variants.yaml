@@ -1,6 +1,8 @@
 title: The variants of Table 4 on a small problem, with the same sentences and a tuned rate for each
 note: F1 is that of the T - 1 best spans. The paper has no such table.
 cell: small-{row}-{column}
+# The paper's optimiser.
+settings: {model.optimizer.algorithm: adamw}
 metrics:
   test_raw_f1: F1
   test_delta_lp: Δlp

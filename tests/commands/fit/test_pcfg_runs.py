@@ -14,6 +14,8 @@ import yaml
 
 from chartless import Parser
 from chartless.configs import shipped_names
+from chartless.inference import hardware
+from chartless.lightning_modules import ParserModule
 from chartless.models.storage import load_model
 from chartless.pcfg.grammar_files import grammar_lines, read_grammar
 from support import AMBIGUOUS, DEVICE, slow_after_first
@@ -67,6 +69,15 @@ def test_each_variant_trains_in_bf16_on_fresh_sentences(fit, variant):
     steps = ["--trainer.max_steps", 12, "--trainer.val_check_interval", 4]
     rows = validations(fit(*steps, "--trainer.precision", "bf16-mixed", "--data.fresh", "true", config=variant))
     assert rows[-1]["val_loss"] < rows[0]["val_loss"]
+
+
+@pytest.mark.parametrize("variant", slow_after_first(sorted(VARIANTS, key=lambda name: name != "gradient-decoding")))
+def test_the_variants_all_train_in_bf16_where_the_hardware_has_it(fit, monkeypatch, variant):
+    used = []
+    monkeypatch.setattr(hardware, "has_fast_bf16", lambda _: True)
+    monkeypatch.setattr(ParserModule, "on_train_end", lambda module: used.append(module.trainer.precision))
+    fit("--trainer.precision", "null", "--trainer.max_steps", 1, config=variant)
+    assert used == ["bf16-mixed"]
 
 
 @pytest.mark.parametrize("model", slow_after_first(["SpanClassifier", "GradientDecoding", "ChartParser"]))

@@ -24,7 +24,7 @@ SMALL = ["--model.network.width", 24, "--model.optimizer.warmup_steps", 5, "--mo
 SMALL += ["--trainer.max_epochs", 10, "--trainer.check_val_every_n_epoch", 10]
 MODELS = {
     "discriminative": ["-c", "rnng-discriminative", *SMALL],
-    "generative": ["-c", "rnng-quick", "-c", "rnng-in-order", *SMALL],
+    "generative": ["-c", "rnng-quick", "-c", "rnng-in-order", *SMALL, "--model.optimizer.algorithm", "adamw"],
     "gated": ["-c", "rnng-quick", *SMALL, "--model.network.composition", "gated", "--model.network.max_words", 40],
     "lstm": ["-c", "rnng-quick", "-c", "rnng-lstm", *SMALL],
     "ngram": ["-c", "rnng-quick", "-c", "rnng-ngram"],
