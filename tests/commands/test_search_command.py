@@ -46,6 +46,8 @@ CORPUSSEARCH = "( (IP-MAT (NP-SBJ *T*-1) (C 0) (VB fer-fara) (ADV svo-svo)) (ID 
     [
         (TRACES, "NP", ["she"]),
         (TRACES, "/N/ > VP", ["told"]),
+        (TRACES, "/^NP.+/", ["she"]),
+        (TRACES, "/^WHNP./", ["What"]),
         (TRACES, "VBN . VB", ["told"]),
         (TRACES, "NP < -NONE-", ["*-2", "*T*-1"]),
         (TRACES, "-NONE-", ["*-2", "*T*-1", "0"]),

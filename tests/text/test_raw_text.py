@@ -162,6 +162,7 @@ def test_every_character_of_any_text_is_in_one_word_at_its_offset(style, lines, 
         ("tea &amp; AT&amp;T&nbsp;caf&eacute;", "tea &amp; AT&amp;T caf&eacute;", "tea & AT&T caf\u00e9"),
         ("&amp;quot;I don&#39;t&#x22;", "&amp;quot; I do n&#39;t &#x22;", '" I do n\'t "'),
         ('<i>Up</i>\'s <a href="/b?c=1">un<b>real</b></a>,<br>ok', "Up 's un<b>real , ok", "Up 's unreal , ok"),
+        ("<del>No</del> <ins>fine</ins> <mark>owl</mark>", "No fine owl", "No fine owl"),
         ("2*3*4 a_b ^_^ ___ R&D; <me> a<b c>", *["2 * 3 * 4 a_b ^_^ ___ R&D ; < me > a < b c >"] * 2),
     ],
 )
@@ -170,7 +171,9 @@ def test_words_stay_as_typed_and_the_model_reads_them_without_markup(typed, word
     assert (found, found.as_trained()) == (words.split(), read.split())
 
 
-@pytest.mark.parametrize("tag", ["<br /><br />", "<BR>", "<br/>\n", "</p><p class='a'>", "&lt;br /&gt;", "</li> <li>"])
+@pytest.mark.parametrize(
+    "tag", ["<br /><br />", "<BR>", "<br/>\n", "</p><p class='a'>", "&lt;br /&gt;", "</li> <li>", "</header><section>"]
+)
 def test_an_html_line_break_ends_a_sentence_and_is_no_word(tag):
     assert texts(f"{tag}It was superb.{tag}The plot{tag}Thin.{tag}") == ["It was superb.", "The plot", "Thin."]
 

@@ -71,6 +71,17 @@ def test_what_a_spreadsheet_writes_reads_back(opened, separator, texts):
     assert [row["text"] for row in cells(opened(file.getvalue()))] == texts
 
 
+@pytest.mark.parametrize("form", ["{} | {}", "| {} | {} |"])
+@pytest.mark.parametrize("rule", [("---", "---"), (":-", "--:")])
+def test_the_rule_under_a_markdown_header_is_no_row(opened, form, rule):
+    rows = [("id", "text"), rule, ("1", "Owls hunt."), ("-", "-")]
+    table = opened("".join(form.format(*row) + "\n" for row in rows))
+    assert [(row.number, row.line, row.text("text").strip()) for row in table.rows] == [
+        (1, 3, "Owls hunt."),
+        (2, 4, "-"),
+    ]
+
+
 def test_a_json_key_may_change_its_case_or_be_missing(opened):
     table = opened('{"id": 1}\n{"text": "a"}\n{"Text": "b"}\n{"text": null}\n{"text": NaN}\n{"text": 7}')
     assert [row.text("text") for row in table.rows] == ["", "a", "b", "", "", "7"]

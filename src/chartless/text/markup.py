@@ -9,8 +9,11 @@ from typing import NamedTuple
 PARAGRAPH_BREAK = "\u2029"
 
 # Only HTML's own tags count, so that `<name>` and `a<b and c>d` stay text.
-_BLOCKS = "blockquote|body|br|dd|div|dl|dt|h[1-6]|head|hr|html|li|ol|p|pre|table|tbody|td|th|thead|title|tr|ul"
-_INLINE = "a|b|cite|code|em|font|i|img|small|span|strong|sub|sup|u"
+_BLOCKS = (
+    "article|aside|blockquote|body|br|caption|center|dd|div|dl|dt|figcaption|figure|footer|h[1-6]|head|header|hr|html"
+    "|li|nav|ol|p|pre|section|table|tbody|td|tfoot|th|thead|title|tr|ul"
+)
+_INLINE = "a|abbr|b|big|cite|code|del|em|font|i|img|ins|kbd|mark|q|small|span|strike|strong|sub|sup|tt|u|wbr"
 _ATTRIBUTES = r"""(?:\s+[\w:-]+=(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+)){0,30}+"""
 # What may follow the mark that opens an emphasis.
 _EMPHASISED = r"""["'($\u2018\u201c]?[^\W_]"""

@@ -36,6 +36,7 @@ _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|\}|$)|\s*\[\s*$')
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FENCE = re.compile(r"```\w*\s*")
+_MARKDOWN_RULE = re.compile(r"\s*+\|?(\s*+:?-++:?\s*+(\||$))+\s*")
 
 
 class Row(NamedTuple):
@@ -138,6 +139,8 @@ def table_of_lines(lines: Iterable[Line], source: Source, *wanted: Wanted) -> Ta
     found = [find_column(header.record.cells, each, name).strip() for each in wanted]
     _check_titles(header, name)
     separator, top = header.separator, top[header.record.line - 1 :]
+    if separator == "|" and len(top) > 1 and _MARKDOWN_RULE.fullmatch(top[1].text):
+        top[1] = top[1]._replace(text="\n")
     lines = chain(top, lines)
     candidates = f"{SEPARATORS} " if separator == NO_SEPARATOR else "" if header.skips_spaces else separator
     if after_names := next((each for each in candidates if _has_row_names(top, each)), None):

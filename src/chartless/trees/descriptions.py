@@ -17,6 +17,8 @@ _EMPTY_ELEMENT = re.compile(r"-NONE-|-DFL-|0|\*.*", re.IGNORECASE)
 _MENTIONS_EMPTY_ELEMENT = re.compile(r"NONE|DFL|\^\\?-N|\^0\$|\\\*|\[[^]^]*\*")
 _MENTIONS_WHAT_IS_CUT = re.compile(
     r"(?<!\?)(?<!\?<)[-=].|[^^][-=]$|ADV\$|BNF|CLR|DIR|DTV|EXT|LGS|LOC|MNR|NOM|PRD|SBJ|TMP|TPC|VOC|VROOT|S1"
+    # A category and then any character, as in /^NP.+/, asks for what follows the category.
+    r"|^\^\w\w+\.(?![*?])"
 )
 
 
