@@ -13,13 +13,13 @@ from chartless.experiments.reproduce.records import Records
 from chartless.experiments.reproduce.tables import Table
 
 RESULTS = Path(__file__).parent / "results" / "cpu"
-METRIC = "test_raw_f1"
+METRIC, OPERATIONS = "test_raw_f1", "operations_per_sentence"
 
 
 def draw_grammar(panel: Axes, groups: Sequence[Group], colour: str) -> None:
     """Draw one grammar's budgets as a curve, and its published F1 as a level line."""
     seeds = [[result.figures for result in group.results] for group in groups]
-    operations = [fmean(run["sentences"] * run["operations_per_sentence"] for run in runs) for runs in seeds]
+    operations = [fmean(run["sentences"] * run[OPERATIONS] for run in runs) for runs in seeds]
     scores = [fmean(run[METRIC] for run in runs) for runs in seeds]
     grammar, published = groups[0].column, float(groups[0].published[METRIC])
     panel.plot(operations, scores, color=colour, marker="o", label=f"{grammar}: ours, on one CPU core")
@@ -33,7 +33,8 @@ def main() -> None:
     parser.add_argument("--records", type=Path, default=RESULTS, help="the folder of records (default: the clone's)")
     parser.add_argument("--output", type=Path, default=RESULTS / "budgets.png", help="the picture to write")
     options = parser.parse_args()
-    groups = [group for group in Table("budgets").groups(Records(options.records)) if group.results]
+    # `reproduce 4` records some of the same cells, but does not count their operations.
+    groups = [each for each in Table("budgets").groups(Records(options.records)) if each.spread(OPERATIONS)]
     if not groups:
         parser.error(f"{options.records} has no records of `chartless reproduce budgets`")
     figure = Figure(figsize=(7, 4.5), layout="constrained")
