@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The plot and table of F1 against speed in docs/results/speed.md. It needs that page's train.trees, dev.trees, peers/
-# and peers-minilm.json, and runs/craft and runs/craft-long from docs/results/treebanks.md.
+# The plot and table of F1 against speed in docs/results/treebanks.md. It needs that page's runs/craft and
+# runs/craft-long, and train.trees, dev.trees, peers/ and peers-minilm.json from docs/results/speed.md.
 set -euo pipefail
 
 quick="chartless fit --config treebank-quick"
