@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from chartless.errors import InputError
 from chartless.files import Line, Source, scan_lines, source_name
 from chartless.text.columns import NoColumnError, matching_names
-from chartless.text.delimited import records
+from chartless.text.delimited import RULE_OR_BLANK, records
 from chartless.text.tables import Table, format_by_name, read_table, table_of_lines
 
 logger = logging.getLogger(__name__)
@@ -21,8 +21,6 @@ _ID = ("pairID", "pair_id", "id", "item", "item_id", "item_number", "pair")
 _HEADER_NEEDED = f"a header must name the columns {_GOOD[0]} and {_BAD[0]}"
 _EXPECTED = "expected a good and a bad sentence a line, with a tab, comma or semicolon between them"
 _QUOTED = re.compile(r'"[^"]*"')
-# An empty line, or the rule under a Markdown table's header.
-_BLANK = re.compile(r"[-|:\s]*")
 # A column's name in several words, such as `Correct sentence` or `Sentence 1`.
 _COLUMN_TITLE = re.compile(r"\w+ (?:sentence|version|example)s?|(?:sentence|version|example) \w", re.IGNORECASE)
 
@@ -60,7 +58,7 @@ def _from_text(source: Source, encoding: str | None) -> Iterator[Pair]:
     lines = list(scan_lines(source, encoding, verbatim=True))
     if faulty := next((line for line in lines if line.problem), None):
         raise InputError(f"{source_name(source)}, line {faulty.number}: {faulty.problem}")
-    lines = [line._replace(text="\n") if _BLANK.fullmatch(line.text) else line for line in lines]
+    lines = [line._replace(text="\n") if RULE_OR_BLANK.fullmatch(line.text) else line for line in lines]
     if not (first := next((line.text for line in lines if line.text.strip()), None)):
         return iter(())
     try:

@@ -12,6 +12,8 @@ from chartless.limits import MAX_LINE
 SEPARATORS = "\t;,|"
 # A table with one column has no separator, so its commas are text. This control character stands in for one.
 NO_SEPARATOR = "\x1f"
+# The rule under a Markdown table's header, or an empty line.
+RULE_OR_BLANK = re.compile(r"[-|:\s]*")
 # By default R's write.table separates cells by spaces. Only its quoted header tells such a table from prose.
 _SPACED_HEADER = re.compile(r'"[^"]*"(?: "[^"]*")+\s*')
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from chartless.errors import InputError, first_line
 from chartless.files import STDIN, Line, Source, scan_lines, source_name
 from chartless.text.columns import NoColumnError, Wanted, distinct_names, find_column, matching_names, name_columns
-from chartless.text.delimited import NO_SEPARATOR, SEPARATORS, Header, Record, find_header, records
+from chartless.text.delimited import NO_SEPARATOR, RULE_OR_BLANK, SEPARATORS, Header, Record, find_header, records
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,6 @@ _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|\}|$)|\s*\[\s*$')
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FENCE = re.compile(r"```\w*\s*")
-_MARKDOWN_RULE = re.compile(r"\s*+\|?(\s*+:?-++:?\s*+(\||$))+\s*")
 
 
 class Row(NamedTuple):
@@ -139,7 +138,7 @@ def table_of_lines(lines: Iterable[Line], source: Source, *wanted: Wanted) -> Ta
     found = [find_column(header.record.cells, each, name).strip() for each in wanted]
     _check_titles(header, name)
     separator, top = header.separator, top[header.record.line - 1 :]
-    if separator == "|" and len(top) > 1 and _MARKDOWN_RULE.fullmatch(top[1].text):
+    if separator == "|" and len(top) > 1 and RULE_OR_BLANK.fullmatch(top[1].text):
         top[1] = top[1]._replace(text="\n")
     lines = chain(top, lines)
     candidates = f"{SEPARATORS} " if separator == NO_SEPARATOR else "" if header.skips_spaces else separator
