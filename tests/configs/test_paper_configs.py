@@ -209,11 +209,8 @@ def test_the_committed_records_are_of_the_cells_as_they_are_now_defined():
     assert paths
     for path in paths:
         name, recorded = path.stem.partition(".seed")[0], json.loads(path.read_bytes())
-        # Table 13's records are from the earlier `scale-cpu`, which ended by the clock. The manual gives its settings.
-        if recorded.get("format_version", 1) == 1 and "scale-cpu" in recorded["arguments"]:
-            assert name in [cell.name for cell in Table("13").cells.values()]
         # A speed record has no arguments of fit, and the RNNG records give some settings as flags.
-        elif "speed" not in name and not name.startswith("rnng-"):
+        if "speed" not in name and not name.startswith("rnng-"):
             then, now = flattened(recorded["arguments"]), flattened(cells[name].arguments)
             # The configs had no other optimiser when records were of version 1.
             if recorded.get("format_version", 1) == 1 and "scale-small" in recorded["arguments"]:

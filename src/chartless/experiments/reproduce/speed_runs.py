@@ -65,13 +65,13 @@ def _on_treebank(models: Mapping[str, SpanModel], data: TreebankDataModule, devi
     sentences = [tree.words for tree in gold]
     options: dict[str, Any] = {"device": str(device), "precision": "fp32", "batch_tokens": _BATCH_TOKENS}
     parsers: list[TimedParser] = []
-    scores = {}
+    scores, metric = {}, SpanF1(data.params)
     for name, model in models.items():
         model.fix_for_parsing()
         for decoder in get_args(Decoder):
             parse = Parser(model, decoder=decoder, **options).parse
             parsers.append(TimedParser(f"{name}, {decoder}", parse, device))
-            scores[f"{name}, {decoder}: f1"] = round(float(SpanF1(data.params)(parse(sentences), gold)["f1"]), 2)
+            scores[f"{name}, {decoder}: f1"] = round(float(metric(parse(sentences), gold)["f1"]), 2)
     # Give each parser the whole split in one call, and let it form its own batches.
     whole = BenchmarkOptions(batch_sizes=[len(sentences)], batches=1, lengths=())
     return scores | _figures((each.parser, each) for each in compare(parsers, sentences, None, whole))
