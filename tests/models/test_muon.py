@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from chartless.lightning_modules import OptimizerOptions
@@ -18,7 +19,12 @@ def train(model, optimizers, steps):
             each.step()
 
 
-def test_it_steps_as_torchs_muon_and_adamw_do_together_and_resumes_exactly():
+@pytest.mark.parametrize(("bf16", "tolerance"), [(True, 0.05), (False, 1e-3)])
+def test_it_steps_as_torchs_muon_and_adamw_do_together_and_resumes_exactly(monkeypatch, bf16, tolerance):
+    # Ours orthogonalises in bf16 only where that is fast, and torch's always does. Give both the same precision.
+    monkeypatch.setattr("chartless.lightning_modules.optimization.has_fast_bf16", lambda device: bf16)
+    if not bf16:
+        monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
     options, ours, theirs = OptimizerOptions(algorithm="muon", lr=0.01, weight_decay=0.1), network(), network()
     table, matrices, biases = (
         theirs[0].weight,
@@ -31,7 +37,6 @@ def test_it_steps_as_torchs_muon_and_adamw_do_together_and_resumes_exactly():
     (second := built_in_optimizer(ours, ours, options, fused=True)).load_state_dict(first.state_dict())
     train(ours, [second], 2)
     for start, one, other in zip(network().parameters(), ours.parameters(), theirs.parameters(), strict=True):
-        # torch's always orthogonalises in bf16.
-        assert (one - other).norm() < 0.05 * (start - other).norm()
+        assert (one - other).norm() < tolerance * (start - other).norm()
     train(whole := network(), [built_in_optimizer(whole, whole, options, fused=True)], 4)
     torch.testing.assert_close(whole.state_dict(), ours.state_dict(), atol=0, rtol=0)
