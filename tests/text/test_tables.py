@@ -82,6 +82,10 @@ def test_the_rule_under_a_markdown_header_is_no_row(opened, form, rule):
     ]
 
 
+def test_a_first_row_of_single_dashes_is_data(opened):
+    assert cells(opened("id|text\n-|-\n")) == [{"id": "-", "text": "-"}]
+
+
 def test_a_json_key_may_change_its_case_or_be_missing(opened):
     table = opened('{"id": 1}\n{"text": "a"}\n{"Text": "b"}\n{"text": null}\n{"text": NaN}\n{"text": 7}')
     assert [row.text("text") for row in table.rows] == ["", "a", "b", "", "", "7"]

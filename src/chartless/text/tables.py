@@ -138,7 +138,7 @@ def table_of_lines(lines: Iterable[Line], source: Source, *wanted: Wanted) -> Ta
     found = [find_column(header.record.cells, each, name).strip() for each in wanted]
     _check_titles(header, name)
     separator, top = header.separator, top[header.record.line - 1 :]
-    if separator == "|" and len(top) > 1 and RULE_OR_BLANK.fullmatch(top[1].text):
+    if separator == "|" and len(top) > 1 and "--" in top[1].text and RULE_OR_BLANK.fullmatch(top[1].text):
         top[1] = top[1]._replace(text="\n")
     lines = chain(top, lines)
     candidates = f"{SEPARATORS} " if separator == NO_SEPARATOR else "" if header.skips_spaces else separator
